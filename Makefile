@@ -1,0 +1,37 @@
+# make experiment GAME=TimePilot [CONFIG=name] [POLICY=name-or-file] [WORKDIR=dir] [ARGS=flags]
+# On a GPU or TPU host, add ACCELERATOR=cuda12, cuda13 or tpu once.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+RUNTIME := $(VENV)/.installed-$(or $(ACCELERATOR),cpu)
+
+# Make would expand a dollar sign in a file's name, and the shell nearly anything.
+quote = '$(subst ','\'',$(1))'
+flag = $(if $(value $(2)),--$(1)=$(call quote,$(value $(2))))
+unexport GAME CONFIG POLICY WORKDIR
+
+.PHONY: experiment test lint bench
+
+experiment: $(RUNTIME)
+	@$(BIN)/dialac run $(call flag,game,GAME) $(call flag,config,CONFIG) $(call flag,policy,POLICY) $(call flag,workdir,WORKDIR) $(ARGS)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: $(VENV)/.installed-bench
+	for name in gradients attacks training monitoring; do $(BIN)/python -m benchmarks.$$name || exit; done
+
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
+	@echo "Installing into $(VENV). This happens once." >&2
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.$(if $(filter-out cpu,$*),[$*])'
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name one with PYTHON=.")'
+	@$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,36 @@
+from . import attacks as attacks
+from . import detection as detection
+from . import perceptual as perceptual
+from . import shifts as shifts
+from .batching import map_states as map_states
+from .correlation import kendall as kendall
+from .correlation import pearson as pearson
+from .correlation import spearman as spearman
+from .correlation import why_undetermined as why_undetermined
+from .detection import Monitor as Monitor
+from .detection import Verdict as Verdict
+from .detection import algorithm1 as algorithm1
+from .detection import calibrate as calibrate
+from .detection import detect as detect
+from .detection import load_monitor as load_monitor
+from .detection import save_monitor as save_monitor
+from .errors import DialacError as DialacError
+from .geometry import Probe as Probe
+from .geometry import advantage as advantage
+from .geometry import gradients as gradients
+from .geometry import loss as loss
+from .geometry import probe as probe
+from .intervals import mean_interval as mean_interval
+from .perturbation import Perturbed as Perturbed
+from .play.loading import load_policy as load_policy
+from .play.rollout import Trace as Trace
+from .play.rollout import rollout as rollout
+from .policy.file import save_policy as save_policy
+from .policy.network import Architecture as Architecture
+from .policy.policy import Policy as Policy
+from .policy.policy import new_policy as new_policy
+from .policy.reader import bundled_policies as bundled_policies
+from .training.run import train as train
+from .training.settings import TrainSettings as TrainSettings
+
+__version__: str

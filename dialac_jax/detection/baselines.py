@@ -1,0 +1,108 @@
+"""Published and naive detectors, behind the same calibration and the same running means as ours."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from dialac_jax.batching import map_states
+from dialac_jax.correlation import spearman
+from dialac_jax.detection.detector import (
+    Detector,
+    Readings,
+    Reference,
+    Signals,
+    channel_means,
+    fit_gaussian,
+    log_mahalanobis,
+    running_means,
+)
+from dialac_jax.geometry import l2_norm, loss, probe
+from dialac_jax.qfunction import QFunction, as_float, preferences
+
+WINDOW = 64
+_SECOND_ORDER_STEP = 1e-4
+
+
+def _two_sided(name: str, statistic: Callable[[QFunction, Array], Array]) -> Detector:
+    """Alarms when the running mean of one statistic leaves its clean range on either side."""
+
+    def fit(q_fn: QFunction, states: np.ndarray) -> Reference:
+        return {"mean": np.float32(np.mean(map_states(statistic, q_fn, states)))}
+
+    def read(reference: Reference, q_fn: QFunction, obs: Array) -> Readings:
+        excess = statistic(q_fn, obs) - reference["mean"]
+        return {f"high {name}": excess, f"low {name}": -excess}
+
+    return Detector(fit, read, running_means)
+
+
+def _entropy(q_fn: QFunction, obs: Array) -> Array:
+    return jax.scipy.special.entr(jax.nn.softmax(preferences(q_fn, as_float(obs)))).sum()
+
+
+def _second_order(q_fn: QFunction, obs: Array) -> Array:
+    """Korkmaz and Brown-Cohen (2023): J(s + η) - J(s) - ∇J·η, with η = ε·sign(∇J) / ‖∇J‖₂."""
+    s = as_float(obs)
+    value, gradient = jax.value_and_grad(loss, 1)(q_fn, s, s)
+    eta = _SECOND_ORDER_STEP * jnp.sign(gradient) / jnp.maximum(l2_norm(gradient), 1e-6)
+    return loss(q_fn, s + eta, s) - value - jnp.sum(gradient * eta)
+
+
+def _fit_channels(q_fn: QFunction, states: np.ndarray) -> Reference:
+    layers = map_states(channel_means, q_fn, states)
+    return {
+        k: v for i, layer in enumerate(layers) for k, v in fit_gaussian(f"layer {i}", layer).items()
+    }
+
+
+def _read_channels(reference: Reference, q_fn: QFunction, obs: Array) -> Readings:
+    """Lee et al. (2018): the Mahalanobis distance of each layer's channel means."""
+    layers = enumerate(channel_means(q_fn, obs))
+    return {f"layer {i}": log_mahalanobis(reference, f"layer {i}", means) for i, means in layers}
+
+
+def _pixel_moments(q_fn: QFunction, obs: Array) -> Array:
+    s = as_float(obs)
+    steps = jnp.abs(jnp.diff(s, axis=-1))
+    return jnp.stack([s.mean(), s.std(), steps.mean(), jnp.mean(steps == 0), jnp.mean(s == 0)])
+
+
+def _fit_pixels(q_fn: QFunction, states: np.ndarray) -> Reference:
+    limits = {"low": as_float(states.min(0)), "high": as_float(states.max(0))}
+    return limits | fit_gaussian("moments", map_states(_pixel_moments, q_fn, states))
+
+
+def _read_pixels(reference: Reference, q_fn: QFunction, obs: Array) -> Readings:
+    """Ignores the policy: a few image statistics, and pixels outside their clean range."""
+    outside = jnp.maximum(reference["low"] - as_float(obs), as_float(obs) - reference["high"])
+    moments = log_mahalanobis(reference, "moments", _pixel_moments(q_fn, obs))
+    return {"pixel moments": moments, "pixels out of range": jnp.mean(outside > 1e-6)}
+
+
+def _read_pair(reference: Reference, q_fn: QFunction, obs: Array) -> Readings:
+    p = probe(q_fn, obs)
+    return {"pair": jnp.stack([p.advantage, p.grad_norm])}
+
+
+def _fold_window(memory: Any, readings: Readings, step: Array) -> tuple[Array, Signals]:
+    """Algorithm 1's ρ over the last `WINDOW` steps. It is silent where ρ is undetermined."""
+    pairs = (
+        (jnp.zeros((WINDOW, 2)) if memory is None else memory)
+        .at[step % WINDOW]
+        .set(readings["pair"])
+    )
+    rho = jnp.where(step + 1 >= WINDOW, spearman(pairs[:, 0], pairs[:, 1]), jnp.nan)
+    return pairs, {"high ρ": jnp.nan_to_num(1 + rho), "low ρ": jnp.nan_to_num(1 - rho)}
+
+
+BASELINES = {
+    "windowed_algorithm1": Detector(lambda q_fn, states: {}, _read_pair, _fold_window),
+    "entropy": _two_sided("entropy", _entropy),
+    "mahalanobis": Detector(_fit_channels, _read_channels, running_means),
+    "second_order": _two_sided("curvature", _second_order),
+    "pixels": Detector(_fit_pixels, _read_pixels, running_means, lambda signal: 1e-3),
+}

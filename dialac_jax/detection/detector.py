@@ -1,0 +1,73 @@
+"""What a detector is made of, and the parts that ours and the baselines share."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from dialac_jax.qfunction import QFunction
+
+Reference = dict[str, Any]  # Named arrays that describe clean play.
+Readings = dict[str, Array]  # Named numbers from one observation.
+Signals = dict[str, Array]  # Named numbers from the episode so far. Higher is more suspect.
+
+_SPANS = {"": 8, " (slow)": 32}  # Steps that a running mean remembers.
+_RIDGE = 1e-4
+
+
+class Detector(NamedTuple):
+    """A monitor standardises the signals on clean episodes, and alarms on the largest.
+
+    Attributes:
+        fit: describes a sample of clean states.
+        read: the costly part. It needs no memory, so it runs in batches.
+        fold: (memory, readings, steps so far) -> (memory, signals). The memory starts as None.
+        least_spread: the smallest rise of a signal that counts as its clean range.
+    """
+
+    fit: Callable[[QFunction, np.ndarray], Reference]
+    read: Callable[[Reference, QFunction, Array], Readings]
+    fold: Callable[[Any, Readings, Array], tuple[Any, Signals]]
+    least_spread: Callable[[str], float] = lambda signal: 1e-6
+
+
+def running_means(
+    memory: Signals | None, readings: Readings, step: Array
+) -> tuple[Signals, Signals]:
+    """A fast and a slow exponential mean of each reading. Both start from zero."""
+    means = {}
+    for name, value in readings.items():
+        for suffix, span in _SPANS.items():
+            before = memory[name + suffix] if memory else 0
+            means[name + suffix] = before + (value - before) / span
+    return means, means
+
+
+def fit_gaussian(name: str, samples: np.ndarray) -> Reference:
+    """The mean and a whitening matrix. The ridge keeps dead or duplicate features harmless."""
+    samples = np.nan_to_num(samples.astype(np.float64))
+    covariance = np.atleast_2d(np.cov(samples, rowvar=False))
+    ridge = _RIDGE * np.diag(covariance).mean() + 1e-12
+    variances, axes = np.linalg.eigh(covariance + ridge * np.eye(len(covariance)))
+    return {
+        f"{name}/mean": np.float32(samples.mean(0)),
+        f"{name}/whiten": np.float32(axes / np.sqrt(variances)),
+    }
+
+
+def log_mahalanobis(reference: Reference, name: str, features: Array) -> Array:
+    """The log of the squared distance per feature, so about zero for a clean state."""
+    white = (features - reference[f"{name}/mean"]) @ reference[f"{name}/whiten"]
+    return jnp.log(0.1 + jnp.mean(white**2))
+
+
+def channel_means(q_fn: Any, obs: Array) -> list[Array]:
+    """Each convolution's mean over positions. A network without any gives its hidden layers."""
+    hidden = q_fn.activations(obs).hidden
+    return [layer.mean((0, 1)) for layer in hidden if layer.ndim == 3] or list(hidden)
+
+
+def has_activations(q_fn: QFunction) -> bool:
+    return hasattr(q_fn, "activations") and bool(len(getattr(q_fn, "params", ())) > 1)

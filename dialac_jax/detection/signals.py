@@ -1,0 +1,122 @@
+"""Our detector. It reads one forward and one backward pass of the policy, and nothing else.
+
+    faint change      Much of a game's screen is still, so most positions of the first layer repeat
+                      one value exactly. Sprites move them a lot; tampering moves them a little.
+    unfamiliar        Positions that moved further than they ever did in clean play, but not far
+                      enough to be a sprite or a new screen.
+    channel drift     The Mahalanobis distance of the layers' channel means.
+    near boundary     log(G / action gap): a minimal attack leaves the state on a decision boundary.
+    value drift       The Mahalanobis distance of Q, Ω and log G.
+    no gradient       States whose gradient is exactly zero.
+    frozen            How long the Q-values have not changed.
+
+A bare Q function gives the last four, and a network without convolutions all but the first two.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from dialac_jax.batching import map_states
+from dialac_jax.detection.detector import (
+    Detector,
+    Readings,
+    Reference,
+    Signals,
+    channel_means,
+    fit_gaussian,
+    has_activations,
+    log_mahalanobis,
+    running_means,
+)
+from dialac_jax.geometry import margin, probe
+from dialac_jax.qfunction import QFunction
+
+# Changes at a position of the first layer, in units of its response to ±1/255 noise.
+_ROUNDING, _FAINT, _SPRITE = 1 / 64, 2.0, 32.0
+_HISTOGRAM_EDGES = 2.0 ** np.arange(-6, 5.5, 0.5)
+_TINY = 1e-12
+_ALARMING = (
+    "faint change",
+    "unfamiliar",
+    "channel drift",
+    "near boundary",
+    "value drift",
+    "no gradient",
+)
+
+
+def _features(q_fn: Any, obs: Array) -> dict[str, Array]:
+    p = probe(q_fn, obs)
+    log_grad = jnp.log(p.grad_norm + _TINY)
+    features = {
+        "values": jnp.concatenate([p.q, jnp.stack([p.advantage, jnp.maximum(log_grad, -12)])]),
+        "nearness": jnp.clip(log_grad - jnp.log(_TINY - margin(p.q, p.action)), -12, 12),
+        "flat": (p.grad_norm == 0).astype(p.q.dtype),
+    }
+    if has_activations(q_fn):
+        features["channels"] = jnp.concatenate(channel_means(q_fn, obs))
+        if (first := q_fn.activations(obs).first) is not None:
+            features["first"] = first.reshape(-1, first.shape[-1]) / q_fn.grey_level_response
+    return features
+
+
+def _fit(q_fn: QFunction, states: np.ndarray) -> Reference:
+    features = map_states(_features, q_fn, states)
+    reference = {
+        "nearness": np.float32(np.mean(features["nearness"])),
+        **fit_gaussian("values", features["values"]),
+    }
+    if "channels" in features:
+        reference |= fit_gaussian("channels", features["channels"])
+    if "first" in features:
+        usual = np.median(features["first"][::4], axis=0)
+        moved = np.linalg.norm(features["first"] - usual, axis=-1)
+        reference |= {"first/usual": usual, "first/furthest": moved.max(0)}
+        reference["first/faint"] = np.float32(
+            np.mean((moved > _ROUNDING) & (moved < _FAINT), axis=0)
+        )
+    return reference
+
+
+def _read(reference: Reference, q_fn: QFunction, obs: Array) -> Readings:
+    features = _features(q_fn, obs)
+    readings = {
+        "near boundary": features["nearness"] - reference["nearness"],
+        "value drift": log_mahalanobis(reference, "values", features["values"]),
+        "no gradient": features["flat"],
+        "values": features["values"],
+    }
+    if "channels" in features:
+        readings["channel drift"] = log_mahalanobis(reference, "channels", features["channels"])
+    if "first" in features:
+        moved = jnp.linalg.norm(features["first"] - reference["first/usual"], axis=-1)
+        # Only positions where clean play seldom makes a faint change can speak of one.
+        faint = (moved > _ROUNDING) & (moved < _FAINT) & (reference["first/faint"] < 0.01)
+        unfamiliar = (moved > reference["first/furthest"] + _ROUNDING) & (moved < _SPRITE)
+        readings |= {"faint change": faint.mean(), "unfamiliar": unfamiliar.mean()}
+        readings["histogram"] = jnp.mean(moved[:, None] < _HISTOGRAM_EDGES[None], axis=0)
+    return readings
+
+
+def _fold(memory: Any, readings: Readings, step: Array) -> tuple[Any, Signals]:
+    means, last_values, frozen = memory or (None, jnp.nan, 0.0)
+    means, signals = running_means(
+        means, {k: v for k, v in readings.items() if k in _ALARMING}, step
+    )
+    # The last entry, log G, is rounding noise where the gradient vanishes.
+    values = readings["values"][:-1]
+    same = jnp.all(jnp.abs(values - last_values) <= 1e-6 * jnp.abs(values).max())
+    frozen = jnp.where(same, frozen + 1, 0.0)
+    return (means, values, frozen), {**signals, "frozen": frozen}
+
+
+def _least_spread(signal: str) -> float:
+    """For signals that the fitting episodes may never raise at all."""
+    floors = {"faint change": 0.004, "unfamiliar": 0.02, "no gradient": 0.25, "frozen": 16.0}
+    return floors.get(signal.removesuffix(" (slow)"), 0.1)
+
+
+POLICY_SIGNALS = Detector(_fit, _read, _fold, _least_spread)

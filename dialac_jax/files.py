@@ -1,0 +1,101 @@
+"""Atomic writes, and the safetensors container that all our stored arrays share."""
+
+import csv
+import io
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import ArrayLike
+
+from dialac_jax.errors import DialacError
+
+PathLike = str | os.PathLike[str]
+Json = dict[str, Any]
+
+# A reader opens every version of its format up to this one.
+FORMAT_VERSIONS = {"policy": 1, "checkpoint": 1, "trace": 1, "monitor": 1, "workdir": 1}
+HEADER_KEY = "dialac_jax"
+
+
+def write_atomically(path: PathLike, content: bytes | str) -> None:
+    """A reader sees the old file or the whole new one, whenever this process dies."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def stamped(kind: str, header: Json) -> Json:
+    return {"format": kind, "format_version": FORMAT_VERSIONS[kind], **header}
+
+
+def check_stamp(path: PathLike, kind: str, header: Json) -> Json:
+    if header.get("format") != kind:
+        raise DialacError(f"{path} is not a dialac_jax {kind} file.")
+    if header["format_version"] > FORMAT_VERSIONS[kind]:
+        raise DialacError(f"{path} was written by a newer dialac_jax. Upgrade to open it.")
+    return header
+
+
+def save_arrays(path: PathLike, kind: str, arrays: Mapping[str, ArrayLike], header: Json) -> None:
+    """Stores host copies, so the file opens on any device."""
+    tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    metadata = {HEADER_KEY: json.dumps(stamped(kind, header))}
+    write_atomically(path, safetensors.numpy.save(tensors, metadata))
+
+
+def load_header(path: PathLike, kind: str) -> Json:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = json.loads((file.metadata() or {}).get(HEADER_KEY, "{}"))
+    except (safetensors.SafetensorError, ValueError) as error:
+        raise DialacError(f"{path} is truncated or damaged ({error}).") from error
+    return check_stamp(path, kind, header)
+
+
+def load_arrays(path: PathLike, kind: str) -> tuple[dict[str, np.ndarray], Json]:
+    header = load_header(path, kind)
+    return safetensors.numpy.load_file(path), header
+
+
+def write_json(path: PathLike, content: Any) -> None:
+    write_atomically(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_json(path: PathLike) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise DialacError(f"{path} is not valid JSON ({error}).") from error
+
+
+def write_csv(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:
+    """Writes rows that share their keys. None and NaN become empty cells."""
+    cells = [{name: _cell(value) for name, value in row.items()} for row in rows]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(cells[0]) if cells else [], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(cells)
+    write_atomically(path, text.getvalue())
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        # A spreadsheet would run such a cell as a formula.
+        return f"'{value}" if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else f"{value:.8g}"
+    return value

@@ -1,0 +1,1 @@
+"""The one EnvPool adapter and the one rollout loop."""

@@ -1,0 +1,1 @@
+"""Networks, the policy file, and readers for other libraries' checkpoints."""

@@ -1,0 +1,1 @@
+"""The trained policies that ship with the package. docs/policies.md has their scores."""

@@ -1,0 +1,1 @@
+"""Readers for other libraries' checkpoints. Nothing in a file is ever run."""

@@ -1,0 +1,28 @@
+"""Reads a policy's history: an entry for its import, and one for each training."""
+
+from dialac_jax.files import Json
+
+
+def trained_steps(history: list[Json]) -> int:
+    return sum(entry["train"]["steps"] for entry in history if entry["event"] == "training")
+
+
+def training_curve(history: list[Json]) -> list[Json]:
+    """The validations of every training, with steps counted from the start of the first."""
+    return [point for entry in history for point in entry.get("curve", [])]
+
+
+def provenance(history: list[Json]) -> list[str]:
+    lines = []
+    for entry in history:
+        if entry["event"] == "import":
+            lines += [f"Imported from {entry['file']} ({entry['library']}).", *entry["notes"]]
+            lines += [
+                f"Given on import: {name} = {value}." for name, value in entry["options"].items()
+            ]
+        else:
+            replay = "prioritized" if entry["train"]["priority_exponent"] else "uniform"
+            lines.append(
+                f"Trained for {entry['train']['steps']:,} steps with {replay} replay, seed {entry['seed']}."
+            )
+    return lines

@@ -1,0 +1,116 @@
+"""A work directory's files, read into the summaries that every view of it shares."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from dialac_jax.detection.dialac import PRESENT, UNDETERMINED
+from dialac_jax.errors import DialacError
+from dialac_jax.files import Json, PathLike
+from dialac_jax.intervals import Estimate, mean_interval
+from dialac_jax.stages import protocol
+from dialac_jax.stages.conditions import CLEAN, CLOSED_LOOP, OFFLINE
+from dialac_jax.stages.evaluate import GAMES, RANDOM_GAMES
+from dialac_jax.stages.traces import Unit
+from dialac_jax.stages.workdir import CONFIG, DIAGNOSIS, EVALUATION, Arrays, Workdir, digest
+
+
+class Measured(NamedTuple):
+    """One condition in one mode: its episodes' rows, and Algorithm 1's outcome for each."""
+
+    unit: Unit
+    rows: list[Json]
+    outcomes: list[Json]
+
+    def column(self, name: str) -> np.ndarray:
+        return np.array([row[name] for row in self.rows], np.float64)
+
+    def estimate(self, name: str) -> Estimate:
+        return mean_interval(self.column(name))
+
+    @property
+    def change(self) -> Estimate:
+        """ρ less clean play's, paired by episode."""
+        return mean_interval(self.column("spearman") - self.column("clean_spearman"))
+
+    @property
+    def states(self) -> int:
+        return int(self.column("steps").sum())
+
+    @property
+    def flagged(self) -> int:
+        return sum(outcome["verdict"] == PRESENT for outcome in self.outcomes)
+
+    @property
+    def undetermined(self) -> list[str]:
+        return [
+            outcome["reason"] for outcome in self.outcomes if outcome["verdict"] == UNDETERMINED
+        ]
+
+
+class Results(NamedTuple):
+    workdir: Workdir
+    record: Json
+    evaluation: Json
+    diagnosis: Json
+    games: Arrays
+    random_games: Arrays
+    measured: list[Measured]
+    trials: dict[str, Arrays]  # The monitor's, by label.
+
+    @property
+    def clean(self) -> Measured:
+        return self.measured[0]
+
+    @property
+    def closed_loop(self) -> list[Measured]:
+        return [m for m in self.measured if m.unit.mode == CLOSED_LOOP]
+
+    @property
+    def offline(self) -> list[Measured]:
+        return [m for m in self.measured if m.unit.mode == OFFLINE]
+
+    @property
+    def history(self) -> list[Json]:
+        return self.evaluation["description"]["history"]
+
+    @property
+    def perturbed_trials(self) -> dict[str, Arrays]:
+        return {label: trial for label, trial in self.trials.items() if label != CLEAN}
+
+    def detection(self, detector: str) -> dict[str, Json]:
+        deadline = self.diagnosis["settings"]["deadline_steps"]
+        return {
+            label: protocol.detection_scores(trial, self.trials[CLEAN], detector, deadline)
+            for label, trial in self.perturbed_trials.items()
+        }
+
+    def false_alarms(self, detector: str) -> tuple[int, int]:
+        alarms = protocol.alarm_steps(self.trials[CLEAN], detector)
+        return int(np.sum(alarms >= 0)), len(alarms)
+
+
+def read_results(path: PathLike) -> Results:
+    workdir = Workdir(Path(path).expanduser())
+    record, evaluation, diagnosis = map(workdir.read, (CONFIG, EVALUATION, DIAGNOSIS))
+    if diagnosis["evaluation"] != digest(evaluation):
+        raise DialacError(f"{path} has been evaluated anew. Run `dialac diagnose` first.")
+    measured = [
+        Measured(
+            Unit(*(unit[name] for name in Unit._fields)),
+            unit["episodes"],
+            diagnosis["verdicts"][unit["trace"]],
+        )
+        for unit in evaluation["units"]
+    ]
+    trials = {trial["label"]: workdir.trace(trial["trace"]) for trial in diagnosis["trials"]}
+    games = map(workdir.trace, (GAMES, RANDOM_GAMES))
+    return Results(
+        workdir, record, evaluation, diagnosis, next(games), next(games), measured, trials
+    )
+
+
+def sign_of(estimate: Estimate) -> int:
+    """1 or -1 where the whole interval lies on that side of zero, and otherwise 0."""
+    return int(estimate.low > 0) - int(estimate.high < 0)

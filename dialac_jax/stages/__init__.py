@@ -1,0 +1,1 @@
+"""Train, evaluate and diagnose: each turns a config and a work directory into files."""

@@ -1,0 +1,128 @@
+"""Recorded episodes in .npy and .npz files, whichever way round their axes are."""
+
+import dataclasses
+import functools
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dialac_jax.errors import DialacError, unknown
+from dialac_jax.files import PathLike
+from dialac_jax.qfunction import check_image_scale, is_image
+
+MAX_NPZ_BYTES = 8 << 30  # A .npz array must be read whole. A .npy file of any size is streamed.
+_SUFFIXES = (".npy", ".npz")
+_OBSERVATION_KEYS = ("obs", "observations", "observation", "states", "frames")
+
+
+@dataclasses.dataclass(frozen=True)
+class Recording:
+    """One episode. Slicing it gives observations as the policy takes them, and reads only those."""
+
+    name: str
+    shape: tuple[int, ...]
+    layout: str  # "stacks", "channels last" or "frames"
+    source: Callable[[], np.ndarray]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, steps: slice) -> np.ndarray:
+        stored, chosen = self.source(), np.arange(len(self))[steps]
+        if self.layout == "frames":  # As in the emulator, the first frame fills the first stack.
+            chosen = np.maximum(chosen[:, None] + np.arange(1 - self.shape[1], 1), 0)
+        obs = np.asarray(stored[chosen])
+        obs = np.moveaxis(obs, -1, 1) if self.layout == "channels last" else obs
+        try:
+            if is_image(self.shape[1:]):
+                check_image_scale(obs)
+        except DialacError as error:
+            raise DialacError(f"{self.name}: {error}") from None
+        return np.ascontiguousarray(
+            obs.reshape(-1, *self.shape[1:]),
+            None if obs.dtype == np.uint8 and is_image(self.shape[1:]) else np.float32,
+        )
+
+
+def open_recordings(paths: Sequence[PathLike], obs_shape: tuple[int, ...]) -> list[Recording]:
+    """The episodes in some files, and in the files of some folders."""
+    recordings = []
+    for path in (file for given in paths for file in _files(Path(given).expanduser())):
+        try:
+            for name, source in _arrays(path):
+                recordings += _episodes(name, source, obs_shape)
+        except DialacError:
+            raise
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise DialacError(
+                f"{path} is truncated, or is not an array of numbers saved by NumPy."
+            ) from error
+    return recordings
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise unknown("recording", str(path), map(str, path.parent.glob("*")))
+    found = [file for file in sorted(path.glob("[!.]*")) if file.suffix.lower() in _SUFFIXES]
+    if not found:
+        raise DialacError(f"{path} holds no .npy or .npz file.")
+    return found
+
+
+def _arrays(path: Path) -> Iterator[tuple[str, Callable[[], np.ndarray]]]:
+    content = np.load(path, mmap_mode="r")
+    if isinstance(content, np.ndarray):
+        # Mapping the file anew for each slice keeps the pages already read out of our memory.
+        yield str(path), lambda: np.load(path, mmap_mode="r")
+        return
+    with content:
+        keys = [key for key in content.files if key.lower() in _OBSERVATION_KEYS] or content.files
+        if (size := sum(member.file_size for member in content.zip.infolist())) > MAX_NPZ_BYTES:
+            raise DialacError(
+                f"{path} unpacks to {size:,} bytes, over the limit of {MAX_NPZ_BYTES:,}. Save it as .npy."
+            )
+        for key in keys:
+            yield (
+                str(path) if len(keys) == 1 else f"{path}:{key}",
+                functools.partial(np.asarray, content[key]),
+            )
+
+
+def _episodes(
+    name: str, source: Callable[[], np.ndarray], obs_shape: tuple[int, ...]
+) -> list[Recording]:
+    shape, dtype = source().shape, source().dtype
+    layouts = {obs_shape: "stacks"}
+    if is_image(obs_shape):
+        stack, *frame = obs_shape
+        layouts |= {(*frame, stack): "channels last"} | {
+            tuple(form): "frames" for form in (frame, (1, *frame), (*frame, 1))
+        }
+        if shape == obs_shape:
+            raise DialacError(
+                f"{name} has shape {shape}: one stack, or {stack} single frames? Save it with a leading axis of steps."
+            )
+    if dtype.kind not in "uif" or (dtype == np.float16 and is_image(obs_shape)):
+        raise DialacError(
+            f"{name} holds {dtype}, which cannot carry observations exactly. Save it as uint8 or float32."
+        )
+    if layout := layouts.get(shape[1:]):
+        return [Recording(name, (shape[0], *obs_shape), layout, source)]
+    if layout := layouts.get(shape[2:]):
+        return [
+            Recording(f"{name}[{i}]", (shape[1], *obs_shape), layout, lambda i=i: source()[i])
+            for i in range(shape[0])
+        ]  # type: ignore[misc]
+    wanted = ", ".join(str(("steps", *form)).replace("'", "") for form in layouts)
+    raise DialacError(
+        f"{name} has shape {shape}, and this policy needs one of {wanted}. In a .npz, name that array obs."
+    )

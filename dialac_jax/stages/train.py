@@ -1,0 +1,112 @@
+"""The train stage: finds the policy to study, and trains one where there is none."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from dialac_jax.batching import on_cpu
+from dialac_jax.errors import DialacError
+from dialac_jax.play.environment import Game, available_cores
+from dialac_jax.play.loading import load_policy
+from dialac_jax.policy.network import Architecture
+from dialac_jax.policy.policy import Policy, new_policy
+from dialac_jax.policy.reader import find_bundled
+from dialac_jax.stages.config import Experiment
+from dialac_jax.stages.terminal import duration, progress_bar, say
+from dialac_jax.stages.workdir import Workdir
+from dialac_jax.training import run
+from dialac_jax.training.checkpoint import Checkpoint
+from dialac_jax.training.replay import check_fits, replay_bytes
+
+# Round figures for one core, and for one accelerator. They serve only the first rough estimate.
+_EMULATOR_STEPS_A_SECOND, _CORE_FLOPS, _ACCELERATOR_FLOPS = 3_000, 1e11, 3e12
+_PASSES_A_SAMPLE = 4.6
+
+
+def given_policy(experiment: Experiment, game: Game, workdir: Workdir) -> Policy | None:
+    """The named or the bundled policy, or None where this experiment trains its own."""
+    if source := experiment.config["policy"]:
+        return _load(source, experiment, game)
+    has_trained = any(
+        (workdir.path / name).exists() for name in (run.CHECKPOINT_FILE, run.POLICY_FILE)
+    )
+    if experiment.asks_for_training or has_trained or not (bundled := find_bundled(game.name)):
+        return None
+    return load_policy(bundled, game.task_id)
+
+
+def check_training(experiment: Experiment, game: Game, workdir: Workdir) -> None:
+    """Every refusal of the stage, before anything is written."""
+    start = _start(experiment, game)
+    if isinstance(start, Architecture):
+        _outline(start, game)
+    run.check_run(
+        game, workdir.path, experiment.train, start, experiment.seed, experiment.preprocessing
+    )
+    if not run.finished_policy(workdir.path, experiment.train.steps):
+        check_fits(game, experiment.train)
+
+
+def trained_policy(experiment: Experiment, workdir: Workdir) -> Policy:
+    if not (policy := run.finished_policy(workdir.path, experiment.train.steps)):
+        raise DialacError(f"{workdir.path} has no finished policy yet. Run `dialac train` first.")
+    return policy.replace(name="trained")
+
+
+def train(experiment: Experiment, game: Game, workdir: Workdir) -> Policy:
+    settings, start = experiment.train, _start(experiment, game)
+    if run.finished_policy(workdir.path, settings.steps):
+        return trained_policy(experiment, workdir)
+    done = run.steps_done(workdir.path)
+    seconds = (settings.steps - done) * _seconds_a_step(experiment, game, start)
+    say(
+        f"Training {game.name} from step {done:,} to {settings.steps:,}: roughly {duration(seconds)} here. "
+        f"Replay takes {replay_bytes(game, settings) / 1e9:.2f} GB. After Ctrl-C, the same command resumes."
+    )
+    with progress_bar("train", settings.steps, done) as bar:
+
+        def show(state: Checkpoint) -> None:
+            if state.curve:
+                bar.set_postfix_str(f"score {state.curve[-1]['score']:,.0f}", refresh=False)
+            bar.update(min(state.step, settings.steps) - bar.n)
+
+        options: Any = {
+            "seed": experiment.seed,
+            "preprocessing": experiment.preprocessing,
+            "progress": show,
+        }
+        run.train(game.task_id, workdir.path, settings, start, **options)
+    say(f"The trained policy is {workdir.path / run.POLICY_FILE}")
+    return trained_policy(experiment, workdir)
+
+
+def _load(source: str, experiment: Experiment, game: Game) -> Policy:
+    return load_policy(source, game.task_id, **dataclasses.asdict(experiment.imported))
+
+
+def _start(experiment: Experiment, game: Game) -> Architecture | Policy:
+    if source := experiment.config["start_from"]:
+        return _load(source, experiment, game)
+    if game.is_atari:
+        return experiment.network
+    return dataclasses.replace(experiment.network, convolutions=(), centred=False, gain=1.0)
+
+
+def _outline(architecture: Architecture, game: Game) -> Policy:
+    """A policy with the shapes of its weights only."""
+    return jax.eval_shape(
+        lambda: new_policy(jax.random.key(0), architecture, game.obs_shape, game.actions)
+    )
+
+
+def _seconds_a_step(experiment: Experiment, game: Game, start: Architecture | Policy) -> float:
+    policy = start if isinstance(start, Policy) else _outline(start, game)
+    costs: Any = jax.jit(Policy.__call__).lower(policy, jnp.zeros(game.obs_shape)).cost_analysis()
+    flops = (costs or {}).get("flops", 0) * (
+        1 + _PASSES_A_SAMPLE * experiment.train.samples_per_step
+    )
+    cores = available_cores() ** 0.7
+    emulator = (1 if game.is_atari else 0.3) / _EMULATOR_STEPS_A_SECOND / cores
+    return emulator + flops / (_CORE_FLOPS * cores if on_cpu() else _ACCELERATOR_FLOPS)

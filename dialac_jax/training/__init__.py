@@ -1,0 +1,1 @@
+"""Double DQN: losses, replay and the training loop."""

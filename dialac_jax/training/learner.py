@@ -1,0 +1,142 @@
+"""Double Q-learning as pure functions: targets, the loss, the optimizer and one update."""
+
+import functools
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+
+from dialac_jax.batching import on_cpu
+from dialac_jax.policy.network import Params, QNetwork
+from dialac_jax.training.replay import Batch, gather
+from dialac_jax.training.settings import TrainSettings
+
+_FINAL_RATE_SHARE = 0.05
+_RAMP_UPDATES = 50
+_CPU_PIECE = 32
+
+
+class Learner(NamedTuple):
+    params: Params
+    target_params: Params
+    optimizer_state: Any
+
+
+def shape_reward(points: np.ndarray, kind: str) -> np.ndarray:
+    """Game points in the units that the agent learns. "root" keeps their order; 100 becomes 1."""
+    sign = np.sign(points)
+    return {"sign": sign, "root": sign * np.sqrt(np.abs(points) / 100), "raw": points}[kind]
+
+
+def double_q_target(reward: Array, discount: Array, online_q: Array, target_q: Array) -> Array:
+    """The online network picks the next action and the target network values it."""
+    chex.assert_rank([reward, discount, online_q, target_q], [0, 0, 1, 1])
+    return reward + discount * target_q[jnp.argmax(online_q)]
+
+
+def exploration_rate(settings: TrainSettings, step: int) -> float:
+    return float(np.interp(step, (0, settings.exploration_steps), (1, settings.final_epsilon)))
+
+
+def learning_rate(settings: TrainSettings, step: int, updates_since_start: int) -> float:
+    """Ramps up after each start, holds, and falls over the last `cooldown_share` of the steps."""
+    ramp = min(1, (updates_since_start + 1) / _RAMP_UPDATES)
+    left = 1 - step / settings.steps
+    cooled = left / settings.cooldown_share if settings.cooldown_share else 1
+    return settings.learning_rate * ramp * min(1, max(cooled, _FINAL_RATE_SHARE))
+
+
+def optimizer(settings: TrainSettings, rate: float | Array) -> optax.GradientTransformation:
+    """Adam throughout, or Muon on the hidden layers' kernels and Adam on the rest."""
+
+    def hidden_kernels(params: Params) -> Params:
+        return jax.tree.map_with_path(
+            lambda path, _: path[-1].key == "kernel" and not path[0].key.endswith("_out"), params
+        )
+
+    def as_matrices(params: Params) -> Params:
+        def axes(hidden: bool, kernel: Array) -> optax.contrib.MuonDimensionNumbers | None:
+            inputs = tuple(range(kernel.ndim - 1))
+            return optax.contrib.MuonDimensionNumbers(inputs, -1) if hidden else None
+
+        return jax.tree.map(axes, hidden_kernels(params), params)
+
+    if settings.optimizer == "adam":
+        step = optax.adamw(
+            rate, eps=settings.adam_epsilon, weight_decay=settings.weight_decay, mask=hidden_kernels
+        )
+    else:
+        step = optax.contrib.muon(
+            rate,
+            beta=0.9,
+            eps=settings.adam_epsilon,
+            weight_decay=settings.weight_decay,
+            muon_weight_dimension_numbers=as_matrices,
+            consistent_rms=0.2,  # Steps as large as Adam's, so that one rate serves both.
+        )
+    return optax.chain(optax.clip_by_global_norm(settings.max_grad_norm), step)
+
+
+def new_learner(settings: TrainSettings, params: Params) -> Learner:
+    return Learner(params, params, jax.jit(optimizer(settings, 0.0).init)(params))
+
+
+def q_values(network: QNetwork, params: Params, states: Array) -> Array:
+    return jax.vmap(lambda obs: network.apply({"params": params}, obs).q)(states)  # type: ignore[union-attr]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def greedy_actions(network: QNetwork, params: Params, states: Array) -> Array:
+    return q_values(network, params, states).argmax(-1)
+
+
+def td_loss(
+    params: Params, target_params: Params, network: QNetwork, frames: Array, batch: Batch
+) -> tuple[Array, Array]:
+    """The importance-weighted Huber loss summed over a batch, and each sample's TD error."""
+    states, next_states = (
+        gather(frames, jnp.asarray(slots), network.obs_shape)
+        for slots in (batch.slots, batch.next_slots)
+    )
+    targets = jax.vmap(double_q_target)(
+        batch.reward,
+        batch.discount,
+        q_values(network, lax.stop_gradient(params), next_states),
+        q_values(network, target_params, next_states),
+    )
+    taken = q_values(network, params, states)[jnp.arange(len(states)), batch.action]
+    return jnp.sum(batch.weight * optax.huber_loss(taken, targets)), targets - taken
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def update(
+    network: QNetwork,
+    settings: TrainSettings,
+    learner: Learner,
+    frames: Array,
+    batch: Batch,
+    rate: float,
+) -> tuple[Learner, Array]:
+    """One step of the optimizer on the mean loss. Also returns each sample's TD error."""
+    params, target_params, state = learner
+    # The mean frame is never trained. Saying so lets both networks share the centred input.
+    target_params = {**target_params, **{k: v for k, v in params.items() if k == "mean_frame"}}
+
+    def accumulate(total: Params, piece: Batch) -> tuple[Params, Array]:
+        grads, errors = jax.grad(td_loss, has_aux=True)(
+            params, target_params, network, frames, piece
+        )
+        return optax.tree.add_scale(total, 1 / settings.batch_size, grads), errors
+
+    # A CPU is much faster on pieces whose activations stay in its cache.
+    most = _CPU_PIECE if on_cpu() else settings.batch_size
+    size = max(n for n in range(1, most + 1) if settings.batch_size % n == 0)
+    pieces = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
+    grads, td_errors = lax.scan(accumulate, optax.tree.zeros_like(params), pieces)
+    steps, state = optimizer(settings, rate).update(grads, state, params)
+    stepped: Any = optax.apply_updates(params, steps)
+    return Learner(stepped, learner.target_params, state), td_errors.ravel()

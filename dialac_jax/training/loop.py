@@ -1,0 +1,102 @@
+"""The one training loop: act, store, learn."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dialac_jax.errors import DialacError
+from dialac_jax.play import seeds
+from dialac_jax.play.environment import Game, Pool
+from dialac_jax.policy.policy import Policy
+from dialac_jax.training.learner import (
+    Learner,
+    exploration_rate,
+    greedy_actions,
+    learning_rate,
+    shape_reward,
+    update,
+)
+from dialac_jax.training.replay import Replay
+from dialac_jax.training.settings import TrainSettings
+
+_MEAN_FRAME_STEPS = 300
+
+
+class Progress(NamedTuple):
+    step: int
+    learner: Learner
+    scores: np.ndarray  # Of the training games that have just ended.
+
+
+class Diverged(DialacError):
+    """The loss is no longer finite."""
+
+
+def mean_frame(game: Game, policy: Policy, seed: int) -> np.ndarray:
+    """The average frame of a little random play, for a centred network."""
+    streams = [seeds.stream(seed, "training", env) for env in range(8)]
+    pool = Pool(game, [s.emulator_seed for s in streams], game.max_steps, policy.preprocessing)
+    actions = streams[0].rng.integers(game.actions, size=(_MEAN_FRAME_STEPS, len(streams)))
+    mean = np.mean([pool.step(row).obs.mean(0) for row in actions], axis=0)
+    return np.float32(mean.mean(0) / 255 if game.is_atari else mean)
+
+
+def training_steps(
+    game: Game,
+    policy: Policy,
+    settings: TrainSettings,
+    learner: Learner,
+    seed: int,
+    step: int = 0,
+    earlier_steps: int = 0,
+) -> Iterator[Progress]:
+    """Trains from `step` to `settings.steps`, and yields after each step of all environments.
+
+    Replay starts empty, also on resuming, so the first `warmup_steps` only fill it.
+
+    Args:
+        policy: gives the network and the preprocessing. The weights are the learner's.
+        earlier_steps: what the weights had been trained for before step 0. It moves the
+            exploration schedule on, and keeps the games of earlier runs from being played again.
+    """
+    streams = [
+        seeds.stream(seed, "training", env, earlier_steps + step) for env in range(settings.envs)
+    ]
+    pool = Pool(game, [s.emulator_seed for s in streams], game.max_steps, policy.preprocessing)
+    rng, network, replay = streams[0].rng, policy.network, Replay(game, settings)
+    obs, is_final, points = pool.first_obs, np.zeros(settings.envs, bool), np.zeros(settings.envs)
+    first_learning_step, samples_owed, updates = step + settings.warmup_steps, 0.0, 0
+
+    while step < settings.steps:
+        explores = rng.random(settings.envs) < exploration_rate(settings, earlier_steps + step)
+        greedy = np.asarray(greedy_actions(network, learner.params, obs))
+        actions = np.where(explores, rng.integers(game.actions, size=settings.envs), greedy)
+        pool.send(actions)  # The emulators run while the updates below do.
+
+        if step >= first_learning_step and replay.can_sample:
+            samples_owed += settings.samples_per_step * settings.envs
+        importance = np.interp(step, (0, settings.steps), (settings.importance_exponent, 1))
+        learned = []
+        while samples_owed >= settings.batch_size:
+            batch = replay.sample(rng, float(importance))
+            rate = learning_rate(settings, step, updates)
+            learner, td_errors = update(network, settings, learner, replay.frames, batch, rate)
+            learned.append((batch, td_errors))
+            samples_owed, updates = samples_owed - settings.batch_size, updates + 1
+
+        result = pool.receive()
+        for batch, td_errors in learned:
+            if not np.isfinite(errors := np.asarray(td_errors)).all():
+                raise Diverged(f"The loss is not finite at step {step:,}.")
+            replay.reprioritize(batch, errors)
+        reward = shape_reward(result.reward, settings.rewards)
+        replay.add(obs, is_final, actions, reward, result.game_over)
+        if settings.life_ends_return and result.life_lost.any():
+            replay.end_lives(np.flatnonzero(result.life_lost))
+        obs, is_final, points = result.obs, result.ended, points + result.reward
+        step += settings.envs
+        if step % settings.target_period_steps < settings.envs:
+            learner = learner._replace(target_params=learner.params)
+        yield Progress(step, learner, points[is_final])
+        points[is_final] = 0

@@ -1,0 +1,183 @@
+"""Replay that stores each frame once, on the device that learns from it.
+
+It is a ring of rows, with one column for each environment. Row t holds the newest frame of the
+observation at time t, the action taken there and what came of it. The bookkeeping stays on the
+host; a sample names frames by slot, and `gather` builds the stacks inside the update.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+from jax import Array, lax
+
+from dialac_jax.errors import DialacError
+from dialac_jax.play.environment import Game
+from dialac_jax.training.priorities import Priorities
+from dialac_jax.training.settings import TrainSettings
+
+PRIORITY_FLOOR = 1e-3  # Priority is (|TD error| + floor) ** exponent.
+_BOOKKEEPING_BYTES = 20
+_USABLE_MEMORY = 0.9
+
+
+class Batch(NamedTuple):
+    """n-step transitions: the target is `reward + discount * value(next state)`."""
+
+    slots: np.ndarray  # (batch, frames in a stack)
+    action: np.ndarray
+    reward: np.ndarray
+    discount: np.ndarray
+    next_slots: np.ndarray
+    weight: np.ndarray
+
+
+def frame_layout(game: Game) -> tuple[int, tuple[int, ...], type]:
+    """Frames in a stack, and one frame's shape and type. A vector is a stack of one."""
+    if game.is_atari:
+        return game.obs_shape[0], game.obs_shape[1:], np.uint8
+    return 1, game.obs_shape, np.float32
+
+
+def replay_rows(settings: TrainSettings) -> int:
+    # A short run needs no more room than it will fill.
+    needed = settings.steps // settings.envs + settings.least_rows
+    return min(settings.capacity_steps // settings.envs, needed)
+
+
+def replay_bytes(game: Game, settings: TrainSettings) -> int:
+    _, shape, dtype = frame_layout(game)
+    per_step = math.prod(shape) * np.dtype(dtype).itemsize + _BOOKKEEPING_BYTES
+    return replay_rows(settings) * settings.envs * per_step
+
+
+def check_fits(game: Game, settings: TrainSettings) -> None:
+    device = jax.local_devices()[0].memory_stats() or {}
+    free = _USABLE_MEMORY * device.get("bytes_limit", psutil.virtual_memory().available)
+    needed = replay_bytes(game, settings)
+    if needed > free:
+        fitting = int(replay_rows(settings) * settings.envs * free / needed)
+        raise DialacError(
+            f"Replay needs {needed / 1e9:.1f} GB and {free / 1e9:.1f} GB is free. "
+            f"Set train.capacity_steps to {fitting} or less."
+        )
+
+
+def gather(frames: Array, slots: Array, obs_shape: tuple[int, ...]) -> Array:
+    return frames.at[slots].get(mode="promise_in_bounds").reshape(len(slots), *obs_shape)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _write(frames: Array, newest: Array, slot: int) -> Array:
+    return lax.dynamic_update_slice_in_dim(frames, newest.astype(frames.dtype), slot, 0)
+
+
+class Replay:
+    """Uniform or prioritized. Uniform is the case where every priority has the exponent 0."""
+
+    def __init__(self, game: Game, settings: TrainSettings) -> None:
+        self._settings = settings
+        self._stack, self._frame_shape, dtype = frame_layout(game)
+        self._rows, self._columns = table = replay_rows(settings), settings.envs
+        self.frames = jnp.zeros((math.prod(table), *self._frame_shape), dtype)
+        self.priorities = Priorities(*table)
+        self._action = np.zeros(table, np.int32)
+        self._reward = np.zeros(table, np.float32)
+        self._terminal = np.zeros(table, bool)
+        self._final = np.zeros(table, bool)
+        self._skipped = np.zeros(table, bool)
+        self._history = np.zeros(table, np.int8)  # Earlier frames of this game in the stack.
+        self._time = 0
+
+    @property
+    def can_sample(self) -> bool:
+        return bool(self.priorities.row_sums.any())
+
+    def add(
+        self,
+        obs: np.ndarray,
+        is_final: np.ndarray,
+        action: np.ndarray,
+        reward: np.ndarray,
+        terminal: np.ndarray,
+    ) -> None:
+        """Appends one row.
+
+        Args:
+            obs: what each environment showed.
+            is_final: where that was a game's last frame. It is kept to bootstrap from, but the
+                call that followed only reset the game, so it never starts a transition.
+            action: what was done there.
+            reward: what that paid.
+            terminal: where the return stops with that reward. A time limit is not terminal.
+        """
+        row, previous = self._time % self._rows, (self._time - 1) % self._rows
+        newest = obs.reshape(self._columns, self._stack, *self._frame_shape)[:, -1]
+        self.frames = _write(self.frames, newest, row * self._columns)
+        if self._time:
+            grown = np.minimum(self._history[previous] + 1, self._stack - 1)
+            self._history[row] = np.where(self._final[previous], 0, grown)
+        self._action[row], self._reward[row] = action, reward
+        self._terminal[row], self._final[row], self._skipped[row] = terminal, is_final, is_final
+        # The row whose stack needed the frame just overwritten closes, and the row whose return
+        # is now complete opens.
+        if self._time + self._stack > self._rows:
+            self._set_row(self._time + self._stack - 1, np.zeros(self._columns))
+        if (ready := self._time - self._settings.return_steps) >= 0:
+            self._set_row(ready, ~self._skipped[ready % self._rows] * self.priorities.largest)
+        self._time += 1
+
+    def end_lives(self, columns: np.ndarray) -> None:
+        """Stops the return where these environments lost the life that the last row reported.
+
+        Some games report it only after a long explosion. `death_lag_steps` moves the stop and the
+        penalty back to the step that caused it.
+        """
+        lag = min(self._settings.death_lag_steps, self._time - 1)
+        row = (self._time - 1 - lag) % self._rows
+        self._terminal[row, columns] = True
+        self._reward[row, columns] -= self._settings.life_penalty
+        # Nothing that the agent did in between mattered, so it is not worth replaying.
+        between = (row + 1 + np.arange(lag))[:, None] % self._rows
+        self._skipped[between, columns] = True
+        self.priorities.set(between, columns, np.zeros((lag, len(columns))))
+
+    def sample(self, rng: np.random.Generator, importance_exponent: float) -> Batch:
+        n, gamma = self._settings.return_steps, self._settings.discount
+        rows, columns = self.priorities.sample(rng, self._settings.batch_size)
+        window = (rows[:, None] + np.arange(n + 1)) % self._rows, columns[:, None]
+        terminal = self._terminal[window][:, :-1]
+        stops = terminal | self._final[window][:, 1:]
+        stops[:, -1] = True
+        length = stops.argmax(1) + 1
+        counted = np.arange(n) < length[:, None]
+        reward = np.sum(counted * gamma ** np.arange(n) * self._reward[window][:, :-1], axis=1)
+        discount = gamma**length * ~(terminal & counted).any(1)
+        priority = self.priorities.weights[rows, columns]
+        return Batch(
+            self._slots(rows, columns),
+            self._action[rows, columns],
+            reward.astype(np.float32),
+            discount.astype(np.float32),
+            self._slots((rows + length) % self._rows, columns),
+            ((priority.min() / priority) ** importance_exponent).astype(np.float32),
+        )
+
+    def reprioritize(self, batch: Batch, td_errors: np.ndarray) -> None:
+        """Call it before the next `add`, which may close the rows of this batch."""
+        if exponent := self._settings.priority_exponent:
+            rows, columns = np.divmod(batch.slots[:, -1], self._columns)
+            self.priorities.set(rows, columns, (np.abs(td_errors) + PRIORITY_FLOOR) ** exponent)
+
+    def _set_row(self, time: int, weights: np.ndarray) -> None:
+        self.priorities.set(np.array([time % self._rows]), np.arange(self._columns), weights)
+
+    def _slots(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        # A new game fills its stack with its first frame.
+        back = np.minimum(np.arange(self._stack)[::-1], self._history[rows, columns][:, None])
+        slots = (rows[:, None] - back) % self._rows * self._columns + columns[:, None]
+        return slots.astype(np.int32)

@@ -1,0 +1,255 @@
+"""A training run in a folder: it validates, checkpoints, resumes and leaves a policy."""
+
+import contextlib
+import dataclasses
+import json
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import jax
+import numpy as np
+from flax import traverse_util
+
+from dialac_jax import files
+from dialac_jax.correlation import spearman
+from dialac_jax.errors import DialacError
+from dialac_jax.files import Json, PathLike
+from dialac_jax.play import seeds
+from dialac_jax.play.environment import Game, check_plays, find_game
+from dialac_jax.play.rollout import rollout
+from dialac_jax.policy.file import read_policy_file, save_policy
+from dialac_jax.policy.history import trained_steps, training_curve
+from dialac_jax.policy.network import Architecture
+from dialac_jax.policy.policy import Policy, Preprocessing, new_policy
+from dialac_jax.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from dialac_jax.training.learner import new_learner
+from dialac_jax.training.loop import Diverged, mean_frame, training_steps
+from dialac_jax.training.replay import check_fits
+from dialac_jax.training.settings import SMALL_NETWORK, TrainSettings
+
+POLICY_FILE, CHECKPOINT_FILE, CURVE_FILE = (
+    "policy.safetensors",
+    "checkpoint.safetensors",
+    "curve.csv",
+)
+CHECKPOINT_SECONDS = 60.0
+
+
+def train(
+    game: str,
+    folder: PathLike,
+    settings: TrainSettings = TrainSettings(),
+    start: Architecture | Policy = SMALL_NETWORK,
+    *,
+    seed: int = 0,
+    preprocessing: Preprocessing = Preprocessing(),
+    progress: Callable[[Checkpoint], object] = lambda state: None,
+) -> Policy:
+    """Trains a policy, or takes up the run that `folder` holds.
+
+    Ctrl-C and SIGTERM save a checkpoint first. Calling again with more `steps` extends the run;
+    any other change is refused.
+
+    Args:
+        start: the architecture of a new network, or a policy to go on from.
+        preprocessing: for a new network. A policy brings its own.
+        progress: sees the run's state after every step.
+    """
+    found, folder = find_game(game), Path(folder)
+    recipe = check_run(found, folder, settings, start, seed, preprocessing)
+    if finished := finished_policy(folder, settings.steps):
+        return finished
+    check_fits(found, settings)
+    resuming = (folder / CHECKPOINT_FILE).exists()
+    policy = first_policy(found, start, seed, preprocessing)
+    state = Checkpoint(recipe, 0, 0.0, [], new_learner(settings, policy.params))
+    if resuming:
+        state = load_checkpoint(folder / CHECKPOINT_FILE, state.learner)._replace(recipe=recipe)
+    try:
+        state = _learn(found, folder, policy, settings, seed, state, progress)
+    except Diverged as error:
+        kept = f"The last good checkpoint is {folder / CHECKPOINT_FILE}."
+        raise Diverged(f"{error} {kept} Try a lower train.learning_rate in a new folder.") from None
+    entry = {
+        "event": "training",
+        **recipe,
+        "seconds": round(state.seconds),
+        "device": jax.devices()[0].device_kind,
+        "curve": state.curve,
+    }
+    history = json.dumps([*policy.history, entry])
+    _keep_earlier_policy(folder)
+    save_policy(
+        policy.replace(params=state.learner.params, history_json=history), folder / POLICY_FILE
+    )
+    return read_policy_file(folder / POLICY_FILE)
+
+
+def first_policy(
+    game: Game, start: Architecture | Policy, seed: int, preprocessing: Preprocessing
+) -> Policy:
+    if isinstance(start, Policy):
+        return start.replace(game=game.name, limits=game.limits)
+    key = jax.random.key(seeds.stream(seed, "training").emulator_seed)
+    about = {"game": game.name, "preprocessing": preprocessing, "limits": game.limits}
+    policy = new_policy(key, start, game.obs_shape, game.actions, **about)
+    if start.centred:
+        return policy.replace(
+            params={**policy.params, "mean_frame": mean_frame(game, policy, seed)}
+        )
+    return policy
+
+
+def check_run(
+    game: Game,
+    folder: Path,
+    settings: TrainSettings,
+    start: Architecture | Policy,
+    seed: int,
+    preprocessing: Preprocessing,
+) -> Json:
+    """Returns the run's recipe. Refuses one that would spoil what the folder holds."""
+    if isinstance(start, Policy):
+        check_plays(start, game)
+        origin: Json = {"from_policy": start.digest()}
+    else:
+        origin = {
+            "network": dataclasses.asdict(start),
+            "preprocessing": dataclasses.asdict(preprocessing),
+        }
+    recipe = {"game": game.name, "seed": seed, **origin, "train": dataclasses.asdict(settings)}
+    recipe = json.loads(json.dumps(recipe))
+    if not (folder / CHECKPOINT_FILE).exists():
+        if (folder / POLICY_FILE).exists() and not _same_recipe(folder, recipe):
+            raise DialacError(
+                f"{folder} holds another trained policy. Choose a new work directory."
+            )
+        return recipe
+    stored = files.load_header(folder / CHECKPOINT_FILE, "checkpoint")
+    before, now = (traverse_util.flatten_dict(r, sep=".") for r in (stored["recipe"], recipe))
+    # A setting that an older checkpoint lacks had its default.
+    before = {f"train.{k}": v for k, v in dataclasses.asdict(TrainSettings()).items()} | before
+    for name in sorted({*before, *now} - {"train.steps"}):
+        if before.get(name) != now.get(name):
+            raise DialacError(
+                f"{folder} was trained with {name}={before.get(name)}, not {now.get(name)}. Only "
+                "train.steps may grow there: keep that setting, or choose a new work directory."
+            )
+    if settings.steps < (least := min(stored["step"], before["train.steps"])):
+        raise DialacError(
+            f"{folder} has trained {least} steps, so train.steps must be at least that."
+        )
+    return recipe
+
+
+def finished_policy(folder: Path, steps: int) -> Policy | None:
+    if not (folder / POLICY_FILE).exists():
+        return None
+    policy = read_policy_file(folder / POLICY_FILE)
+    return policy if trained_steps(policy.history[-1:]) == steps else None
+
+
+def steps_done(folder: Path) -> int:
+    path = folder / CHECKPOINT_FILE
+    return files.load_header(path, "checkpoint")["step"] if path.exists() else 0
+
+
+def _same_recipe(folder: Path, recipe: Json) -> bool:
+    history = read_policy_file(folder / POLICY_FILE).history
+    return bool(history) and recipe.items() <= history[-1].items()
+
+
+def _keep_earlier_policy(folder: Path) -> None:
+    if (path := folder / POLICY_FILE).exists():
+        steps = trained_steps(read_policy_file(path).history[-1:])
+        files.write_atomically(path.with_stem(f"policy-{steps}"), path.read_bytes())
+
+
+def _learn(
+    game: Game,
+    folder: Path,
+    policy: Policy,
+    settings: TrainSettings,
+    seed: int,
+    state: Checkpoint,
+    progress: Callable[[Checkpoint], object],
+) -> Checkpoint:
+    def save(state: Checkpoint) -> float:
+        save_checkpoint(folder / CHECKPOINT_FILE, state)
+        if curve := training_curve(policy.history) + state.curve:
+            files.write_csv(folder / CURVE_FILE, curve)
+        return time.monotonic()
+
+    earlier, scores = trained_steps(policy.history), []
+    saved_at = save(state)
+    began_at = saved_at - state.seconds
+    with _deferred_signals() as received:
+        for now in training_steps(game, policy, settings, state.learner, seed, state.step, earlier):
+            scores += list(now.scores)
+            state = state._replace(
+                step=now.step, learner=now.learner, seconds=time.monotonic() - began_at
+            )
+            validates = now.step % settings.validation_period_steps < settings.envs
+            if validates := validates or now.step >= settings.steps:
+                point = _validate(policy.replace(params=now.learner.params), settings, seed, scores)
+                state = state._replace(curve=[*state.curve, {"step": earlier + now.step, **point}])
+                scores = []
+            if validates or received or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+                saved_at = save(state)
+            progress(state)
+            if received:
+                raise (
+                    KeyboardInterrupt
+                    if received[0] == signal.SIGINT
+                    else SystemExit(128 + received[0])
+                )
+    return state
+
+
+def _validate(
+    policy: Policy, settings: TrainSettings, seed: int, training_scores: list[float]
+) -> Json:
+    trace = rollout(
+        policy,
+        episodes=settings.validation_games,
+        max_steps=min(settings.validation_max_steps, find_game(policy.game).max_steps),
+        seed=seed,
+        purpose="validation",
+    )
+    rho = np.asarray(
+        jax.vmap(spearman)(trace.measured.advantage, trace.measured.grad_norm, trace.mask)
+    )
+    return {
+        "score": _mean(trace.scores),
+        "spearman": _mean(rho[~np.isnan(rho)]),
+        "training_score": _mean(np.array(training_scores)),
+    }
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return round(float(values.mean()), 4) if len(values) else None
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Notes the first Ctrl-C or SIGTERM, so that the caller can save. A second one acts at once."""
+    received: list[int] = []
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+
+    def note(number: int, frame: object) -> None:
+        received.append(number)
+        restore()
+
+    def restore() -> None:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+    previous = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        restore()

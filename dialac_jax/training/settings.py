@@ -1,0 +1,72 @@
+"""The trainer's settings. The defaults are the `cpu` recipe. A step is one action: four frames."""
+
+import dataclasses
+
+from dialac_jax.errors import DialacError, check_fields, one_of, ranged
+from dialac_jax.policy.network import Architecture
+
+# A first layer of 4 x 4 patches is fine enough to see a bullet, at a fifth of the Nature
+# network's arithmetic. Without the mean frame, sprites are a faint ripple on the background.
+SMALL_NETWORK = Architecture(
+    convolutions=((32, 4, 4), (64, 3, 3), (32, 3, 1)),
+    shared=(256,),
+    stream=(),
+    centred=True,
+    gain=8.0,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainSettings:
+    """Double DQN with n-step returns. docs/training.md explains each setting."""
+
+    steps: int = ranged(5_000_000, 1)
+    envs: int = ranged(32, 1, 4096)
+
+    # Replay
+    capacity_steps: int = ranged(400_000, 1)
+    warmup_steps: int = ranged(10_000, 1)
+    batch_size: int = ranged(256, 1, 65_536)
+    samples_per_step: float = ranged(3.0, 0.01, 1024)
+    priority_exponent: float = ranged(0.0, 0, 1)  # Zero is uniform replay.
+    importance_exponent: float = ranged(0.4, 0, 1)  # Rises to 1 by the last step.
+
+    # Targets
+    discount: float = ranged(0.99, 0, 1)
+    return_steps: int = ranged(10, 1, 100)
+    rewards: str = one_of("sign", "root", "raw")
+    life_ends_return: bool = True
+    life_penalty: float = ranged(0.0, 0)
+    death_lag_steps: int = ranged(0, 0, 1000)
+    target_period_steps: int = ranged(2_000, 1)
+
+    # Optimizer
+    optimizer: str = one_of("muon", "adam")
+    learning_rate: float = ranged(1.5e-3, 1e-9, 1)
+    cooldown_share: float = ranged(0.3, 0, 1)
+    weight_decay: float = ranged(0.1, 0, 1)
+    adam_epsilon: float = ranged(1e-5, 1e-12, 1)
+    max_grad_norm: float = ranged(10.0, 1e-6)
+
+    # Exploration
+    exploration_steps: int = ranged(50_000, 1)
+    final_epsilon: float = ranged(0.02, 0, 1)
+
+    # The training curve
+    validation_period_steps: int = ranged(250_000, 1)
+    validation_games: int = ranged(8, 1, 1000)
+    validation_max_steps: int = ranged(5_000, 3)
+
+    @property
+    def least_rows(self) -> int:
+        """Of replay: a return, a stack and a death's lag must fit in it."""
+        return self.return_steps + self.death_lag_steps + 8
+
+    def __post_init__(self) -> None:
+        check_fields(self, "train.")
+        least = self.envs * self.least_rows
+        if self.capacity_steps < least:
+            raise DialacError(
+                f"train.capacity_steps must be at least {least} for {self.envs} environments and "
+                f"{self.return_steps}-step returns, not {self.capacity_steps}."
+            )

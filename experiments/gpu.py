@@ -1,0 +1,28 @@
+"""`cpu` scaled up for one GPU and 16 cores: more games at once, and more replay for each step.
+
+    make experiment GAME=RoadRunner CONFIG=gpu ACCELERATOR=cuda12
+
+It is sized for about ten minutes, with the emulators as the limit, and keeps 7 GB of replay on the
+device. It has not been run on a GPU, so it has no measured time or score.
+"""
+
+from ml_collections import ConfigDict
+
+from dialac_jax.stages.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.train.update(
+        steps=10_000_000,
+        envs=256,
+        capacity_steps=1_000_000,
+        warmup_steps=50_000,
+        batch_size=1024,
+        samples_per_step=8.0,
+        target_period_steps=8_000,
+        exploration_steps=500_000,
+        final_epsilon=0.01,
+        validation_period_steps=1_000_000,
+    )
+    return config
