@@ -1,4 +1,4 @@
-"""The `dialac` command: flags in, text out. Each command imports what it needs, so help is instant."""
+"""The `dialac` command: flags in, text out. Imports are late, so that help is instant."""
 
 import argparse
 import json
@@ -170,7 +170,10 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     flag("--false-alarm-rate", type=float, default=0.05, help="per episode. Default: 0.05")
     flag("--out", required=True, metavar="FILE")
 
-    codes = f"Exit status: 0 all clean, {PERTURBED} any perturbed, {COULD_NOT_TELL} could not tell, {BAD_INPUT} bad input."
+    codes = (
+        f"Exit status: 0 all clean, {PERTURBED} any perturbed, {COULD_NOT_TELL} could not tell, "
+        f"{BAD_INPUT} bad input."
+    )
     flag = add_with_policy("check", _check, "give a verdict on each recorded episode", codes)
     flag(
         "--suspect",

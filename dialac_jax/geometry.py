@@ -7,6 +7,7 @@ With a* the greedy action in ŝ, held fixed while differentiating:
     G(s)    = ‖∇ₛ J(s, ŝ)‖₂ at s = ŝ
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
@@ -15,7 +16,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from dialac_jax.qfunction import QFunction, as_input, full_precision, preferences
+from dialac_jax.qfunction import (
+    Activations,
+    QFunction,
+    as_input,
+    forward,
+    full_precision,
+    preferences,
+)
 
 
 class Probe(NamedTuple):
@@ -80,22 +88,32 @@ def advantage(q_fn: QFunction, s: ArrayLike, s_hat: ArrayLike) -> Array:
     return average_advantage(preferences(q_fn, as_input(q_fn, s)), greedy_action(q_fn, s_hat))
 
 
+@full_precision
 def gradients(q_fn: QFunction, obs: ArrayLike) -> Gradients:
     """∇J and ∇Ω at s = ŝ = obs. For an image they are on the 0 to 1 scale."""
-    s = as_input(q_fn, obs)
-    return Gradients(jax.grad(loss, 1)(q_fn, s, s), jax.grad(advantage, 1)(q_fn, s, s))
+    _, gradient_of = _linearised(q_fn, obs)
+    return Gradients(gradient_of(cross_entropy), gradient_of(average_advantage))
+
+
+def probe(q_fn: QFunction, obs: ArrayLike) -> Probe:
+    """Q, a*, J, Ω and G at one state, in one forward and one backward pass."""
+    return probe_with_activations(q_fn, obs)[0]
 
 
 @full_precision
-def probe(q_fn: QFunction, obs: ArrayLike) -> Probe:
-    """Q, a*, J, Ω and G at one state. Under `jit` it is one forward and one backward pass."""
-    s = as_input(q_fn, obs)
-    q = q_fn(s)
-    action = jnp.argmax(q)
+def probe_with_activations(q_fn: QFunction, obs: ArrayLike) -> tuple[Probe, Activations]:
+    passed, gradient_of = _linearised(q_fn, obs)
+    action = jnp.argmax(passed.q)
+    j, omega = (f(passed.preferences, action) for f in (cross_entropy, average_advantage))
+    return Probe(passed.q, action, j, omega, l2_norm(gradient_of(cross_entropy))), passed
 
-    def objective(s: Array) -> tuple[Array, Array]:
-        values = preferences(q_fn, s)
-        return cross_entropy(values, action), average_advantage(values, action)
 
-    (j, omega), gradient = jax.value_and_grad(objective, has_aux=True)(s)
-    return Probe(q, action, j, omega, l2_norm(gradient))
+def _linearised(q_fn: QFunction, obs: ArrayLike) -> tuple[Activations, Callable[..., Array]]:
+    """One forward pass, and the way back from any function of Q-values and the greedy action."""
+
+    def run(s: Array) -> tuple[Array, Activations]:
+        passed = forward(q_fn, s)
+        return passed.preferences, passed
+
+    values, pullback, passed = jax.vjp(run, as_input(q_fn, obs), has_aux=True)
+    return passed, lambda f: pullback(jax.grad(f)(values, jnp.argmax(passed.q)))[0]

@@ -1,4 +1,4 @@
-"""Intervals over episodes. Steps within an episode are far from independent, so they never count."""
+"""Intervals over episodes. The steps within one are far from independent."""
 
 from typing import NamedTuple
 

@@ -62,7 +62,7 @@ class Lpips(NamedTuple):
 
 
 def load_lpips(folder: PathLike) -> Lpips:
-    """Reads torchvision's AlexNet and LPIPS's linear weights. docs/attacks.md says where they are."""
+    """Reads torchvision's AlexNet and LPIPS's linear weights. See docs/attacks.md."""
     paths = [Path(folder).expanduser() / name for name in (BACKBONE_FILE, WEIGHTS_FILE)]
     if missing := [str(path) for path in paths if not path.is_file()]:
         raise DialacError(f"LPIPS needs {' and '.join(missing)}. See docs/attacks.md.")
@@ -95,7 +95,7 @@ def strongest_within(
     q_fn: QFunction,
     states: Any,
 ) -> T | None:
-    """The last of `strengths`, listed weakest first, whose mean LPIPS on `states` is within `bound`.
+    """The last of `strengths`, weakest first, whose mean LPIPS on `states` is within `bound`.
 
     It bisects, so distance must grow along the list. None means that even the first is too far.
 

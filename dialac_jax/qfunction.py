@@ -1,12 +1,12 @@
 """What the mathematics asks of a policy: a function from one observation to Q-values.
 
-Any differentiable function serves. Ours also has `bounds` and `preferences`, which the helpers here
+Any differentiable function serves. Ours also has `bounds` and `activations`, which the helpers here
 use where they exist.
 """
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -74,13 +74,28 @@ def input_bounds(q_fn: QFunction, obs: Array) -> tuple[ArrayLike, ArrayLike]:
     return getattr(q_fn, "bounds", (0.0, 1.0) if is_image(obs.shape) else (-np.inf, np.inf))
 
 
-def preferences(q_fn: QFunction, obs: Array) -> Array:
-    """Q-values up to a term that all actions share, which J, Ω and every margin ignore.
+class Activations(NamedTuple):
+    """One forward pass. Convolutions' outputs are (height, width, channels).
 
-    For a dueling network this skips the value stream. That saves work, and a state whose advantage
-    stream is dead gets a gradient of exactly zero instead of rounding noise.
+    `preferences` are the Q-values up to a term that all actions share, which J, Ω and every margin
+    ignore. Differentiating them skips a dueling network's value stream. That saves work, and a
+    state whose advantage stream is dead gets a gradient of exactly zero instead of rounding noise.
     """
-    return getattr(q_fn, "preferences", q_fn)(obs)
+
+    q: Array
+    preferences: Array
+    first: Array | None = None  # The first convolution, before its ReLU.
+    hidden: tuple[Array, ...] = ()  # After each ReLU, up to the advantage stream's last.
+
+
+def forward(q_fn: QFunction, obs: Array) -> Activations:
+    if hasattr(q_fn, "activations"):
+        return q_fn.activations(obs)
+    return Activations(q := q_fn(obs), q)
+
+
+def preferences(q_fn: QFunction, obs: Array) -> Array:
+    return forward(q_fn, obs).preferences
 
 
 def as_pytree(q_fn: QFunction) -> QFunction:

@@ -20,8 +20,9 @@ from dialac_jax.detection.detector import (
     log_mahalanobis,
     running_means,
 )
+from dialac_jax.errors import DialacError
 from dialac_jax.geometry import l2_norm, loss, probe
-from dialac_jax.qfunction import QFunction, as_float, preferences
+from dialac_jax.qfunction import QFunction, as_float, forward, preferences
 
 WINDOW = 64
 _SECOND_ORDER_STEP = 1e-4
@@ -52,8 +53,14 @@ def _second_order(q_fn: QFunction, obs: Array) -> Array:
     return loss(q_fn, s + eta, s) - value - jnp.sum(gradient * eta)
 
 
+def _channel_means(q_fn: QFunction, obs: Array) -> list[Array]:
+    if not (means := channel_means(forward(q_fn, as_float(obs)))):
+        raise DialacError("The mahalanobis detector needs a Policy with a hidden layer.")
+    return means
+
+
 def _fit_channels(q_fn: QFunction, states: np.ndarray) -> Reference:
-    layers = map_states(channel_means, q_fn, states)
+    layers = map_states(_channel_means, q_fn, states)
     return {
         k: v for i, layer in enumerate(layers) for k, v in fit_gaussian(f"layer {i}", layer).items()
     }
@@ -61,7 +68,7 @@ def _fit_channels(q_fn: QFunction, states: np.ndarray) -> Reference:
 
 def _read_channels(reference: Reference, q_fn: QFunction, obs: Array) -> Readings:
     """Lee et al. (2018): the Mahalanobis distance of each layer's channel means."""
-    layers = enumerate(channel_means(q_fn, obs))
+    layers = enumerate(_channel_means(q_fn, obs))
     return {f"layer {i}": log_mahalanobis(reference, f"layer {i}", means) for i, means in layers}
 
 

@@ -24,7 +24,7 @@ from dialac_jax.detection.monitor import (
     digest_of,
     first_memory,
     follow,
-    read_in_chunks,
+    read_episode,
 )
 from dialac_jax.errors import DialacError, check_choice, check_range
 from dialac_jax.files import PathLike
@@ -62,13 +62,13 @@ def calibrate(
             or np.shape(episode)[1:] != np.shape(clean_episodes[0])[1:]
         ):
             raise DialacError(
-                "Each clean episode must be an array of (steps, *observation shape), with one step or more."
+                "Each clean episode must be an array of (steps, *observation shape), "
+                "with one step or more."
             )
     steps = max(map(len, clean_episodes))
     monitor = describe_clean_play(q_fn, clean_episodes[:fitting], detector, steps, false_alarm_rate)
-    chunks = (read_in_chunks(monitor, q_fn, episode, steps) for episode in clean_episodes)
     return set_threshold(
-        monitor, [jax.tree.map(lambda *x: np.concatenate(x), *parts) for parts in chunks]
+        monitor, [read_episode(monitor, q_fn, episode) for episode in clean_episodes]
     )
 
 
@@ -78,7 +78,8 @@ def fitting_count(episodes: int, false_alarm_rate: float) -> int:
     for_threshold = math.ceil(1 / false_alarm_rate - 1e-9) - 1
     if episodes < (needed := for_threshold + MIN_FITTING_EPISODES):
         raise DialacError(
-            f"A false-alarm rate of {false_alarm_rate:g} needs at least {needed} clean episodes, not {episodes}."
+            f"A false-alarm rate of {false_alarm_rate:g} needs at least {needed} clean episodes, "
+            f"not {episodes}."
         )
     return max(MIN_FITTING_EPISODES, min(episodes // 3, episodes - for_threshold))
 
@@ -117,7 +118,8 @@ def set_threshold(monitor: Monitor, readings: Sequence[Readings]) -> Monitor:
     """Completes a monitor from the readings of all clean episodes, the fitting ones first."""
     if not all(np.isfinite(values).all() for values in jax.tree.leaves(list(readings))):
         raise DialacError(
-            "The clean episodes give values that are not finite, so nothing can be calibrated on them."
+            "The clean episodes give values that are not finite, "
+            "so nothing can be calibrated on them."
         )
     fitting = fitting_count(len(readings), monitor.false_alarm_rate)
     signals = _signals(monitor.detector, stack_padded(readings[:fitting]))

@@ -7,14 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dialac_jax.qfunction import QFunction
+from dialac_jax.qfunction import Activations, QFunction
 
 Reference = dict[str, Any]  # Named arrays that describe clean play.
 Readings = dict[str, Array]  # Named numbers from one observation.
 Signals = dict[str, Array]  # Named numbers from the episode so far. Higher is more suspect.
 
 _SPANS = {"": 8, " (slow)": 32}  # Steps that a running mean remembers.
-_RIDGE = 1e-4
 
 
 class Detector(NamedTuple):
@@ -45,11 +44,11 @@ def running_means(
     return means, means
 
 
-def fit_gaussian(name: str, samples: np.ndarray) -> Reference:
+def fit_gaussian(name: str, samples: np.ndarray, ridge: float = 1e-4) -> Reference:
     """The mean and a whitening matrix. The ridge keeps dead or duplicate features harmless."""
     samples = np.nan_to_num(samples.astype(np.float64))
     covariance = np.atleast_2d(np.cov(samples, rowvar=False))
-    ridge = _RIDGE * np.diag(covariance).mean() + 1e-12
+    ridge = ridge * np.diag(covariance).mean() + 1e-12
     variances, axes = np.linalg.eigh(covariance + ridge * np.eye(len(covariance)))
     return {
         f"{name}/mean": np.float32(samples.mean(0)),
@@ -63,11 +62,6 @@ def log_mahalanobis(reference: Reference, name: str, features: Array) -> Array:
     return jnp.log(0.1 + jnp.mean(white**2))
 
 
-def channel_means(q_fn: Any, obs: Array) -> list[Array]:
+def channel_means(passed: Activations) -> list[Array]:
     """Each convolution's mean over positions. A network without any gives its hidden layers."""
-    hidden = q_fn.activations(obs).hidden
-    return [layer.mean((0, 1)) for layer in hidden if layer.ndim == 3] or list(hidden)
-
-
-def has_activations(q_fn: QFunction) -> bool:
-    return hasattr(q_fn, "activations") and bool(len(getattr(q_fn, "params", ())) > 1)
+    return [layer.mean((0, 1)) for layer in passed.hidden if layer.ndim == 3] or list(passed.hidden)

@@ -122,7 +122,7 @@ def detect(monitor: Monitor, q_fn: QFunction, episode: Any) -> Verdict:
 
 
 def verdict(monitor: Monitor, state: MonitorState, steps: int | None = None) -> Verdict:
-    """Reads a state on the host. `steps` is the episode's length, if more than the state has seen."""
+    """Reads a state on the host. `steps` is the episode's length, where it has not seen all."""
     if state.alarm:
         names = (name.removesuffix(" (slow)") for name, raised in state.raised.items() if raised)
         return Verdict(PERTURBED, int(state.alarm_step), tuple(dict.fromkeys(names)))
@@ -139,7 +139,8 @@ def check_policy(monitor: Monitor, q_fn: Any) -> None:
         return  # Weights under a transformation cannot be read.
     if monitor.policy_digest != digest_of(q_fn):
         raise DialacError(
-            "This monitor was calibrated for another policy or preprocessing. Calibrate one for this policy."
+            "This monitor was calibrated for another policy or preprocessing. "
+            "Calibrate one for this policy."
         )
 
 
@@ -161,6 +162,15 @@ def read_in_chunks(
         yield map_states(
             _read_with, q_fn, chunk, shared=(monitor,), batch_size=largest_batch_size()
         )
+
+
+def read_episode(monitor: Monitor, q_fn: QFunction, episode: Any) -> Readings:
+    if np.shape(episode)[1:] != monitor.obs_shape or not len(episode):
+        raise DialacError(
+            f"An episode must hold steps of shape {monitor.obs_shape}, not {np.shape(episode)}."
+        )
+    chunks = read_in_chunks(monitor, q_fn, episode, len(episode))
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)
 
 
 def _read_with(q_fn: QFunction, monitor: Monitor, obs: Array) -> Readings:

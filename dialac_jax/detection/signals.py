@@ -27,16 +27,16 @@ from dialac_jax.detection.detector import (
     Signals,
     channel_means,
     fit_gaussian,
-    has_activations,
     log_mahalanobis,
     running_means,
 )
-from dialac_jax.geometry import margin, probe
+from dialac_jax.geometry import margin, probe_with_activations
 from dialac_jax.qfunction import QFunction
 
 # Changes at a position of the first layer, in units of its response to ±1/255 noise.
 _ROUNDING, _FAINT, _SPRITE = 1 / 64, 2.0, 32.0
 _HISTOGRAM_EDGES = 2.0 ** np.arange(-6, 5.5, 0.5)
+_SELDOM = 0.01
 _TINY = 1e-12
 _ALARMING = (
     "faint change",
@@ -48,18 +48,30 @@ _ALARMING = (
 )
 
 
-def _features(q_fn: Any, obs: Array) -> dict[str, Array]:
-    p = probe(q_fn, obs)
+def first_layer(q_fn: Any, passed: Any) -> Array:
+    """(positions, channels), in units of the layer's response to ±1/255 noise."""
+    return passed.first.reshape(-1, passed.first.shape[-1]) / q_fn.grey_level_response
+
+
+def watched_positions(reference: Reference, first: Array, reach: float) -> Array:
+    """Where a change of up to `reach` could count as faint or unfamiliar."""
+    moved = jnp.linalg.norm(first - reference["first/usual"], axis=-1)
+    faint = (moved - reach < _FAINT) & (reference["first/faint"] < _SELDOM)
+    return faint | ((moved + reach > reference["first/furthest"]) & (moved - reach < _SPRITE))
+
+
+def _features(q_fn: QFunction, obs: Array) -> dict[str, Array]:
+    p, passed = probe_with_activations(q_fn, obs)
     log_grad = jnp.log(p.grad_norm + _TINY)
     features = {
         "values": jnp.concatenate([p.q, jnp.stack([p.advantage, jnp.maximum(log_grad, -12)])]),
         "nearness": jnp.clip(log_grad - jnp.log(_TINY - margin(p.q, p.action)), -12, 12),
         "flat": (p.grad_norm == 0).astype(p.q.dtype),
     }
-    if has_activations(q_fn):
-        features["channels"] = jnp.concatenate(channel_means(q_fn, obs))
-        if (first := q_fn.activations(obs).first) is not None:
-            features["first"] = first.reshape(-1, first.shape[-1]) / q_fn.grey_level_response
+    if passed.hidden:
+        features["channels"] = jnp.concatenate(channel_means(passed))
+    if passed.first is not None:
+        features["first"] = first_layer(q_fn, passed)
     return features
 
 
@@ -94,7 +106,7 @@ def _read(reference: Reference, q_fn: QFunction, obs: Array) -> Readings:
     if "first" in features:
         moved = jnp.linalg.norm(features["first"] - reference["first/usual"], axis=-1)
         # Only positions where clean play seldom makes a faint change can speak of one.
-        faint = (moved > _ROUNDING) & (moved < _FAINT) & (reference["first/faint"] < 0.01)
+        faint = (moved > _ROUNDING) & (moved < _FAINT) & (reference["first/faint"] < _SELDOM)
         unfamiliar = (moved > reference["first/furthest"] + _ROUNDING) & (moved < _SPRITE)
         readings |= {"faint change": faint.mean(), "unfamiliar": unfamiliar.mean()}
         readings["histogram"] = jnp.mean(moved[:, None] < _HISTOGRAM_EDGES[None], axis=0)

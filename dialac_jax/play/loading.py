@@ -24,8 +24,10 @@ def load_policy(source: PathLike, game: str | None = None, **options: Any) -> Po
     each, spare = divmod(policy.actions, found.actions)
     if each > 1 and not spare and policy.game is None and policy.obs_shape == found.obs_shape:
         raise DialacError(
-            f"{source} has {policy.actions} outputs and {found.name} has {found.actions} actions. If it plays "
-            f"that game, give quantiles={each} for a quantile head or support=(lowest, highest, {each}) for C51."
+            f"{source} has {policy.actions} outputs and {found.name} has {found.actions} actions. "
+            "If it plays "
+            f"that game, give quantiles={each} for a quantile head or support=(lowest, highest, "
+            f"{each}) for C51."
         )
     check_plays(policy, found)
     return policy.replace(game=found.name, limits=found.limits)

@@ -104,7 +104,7 @@ def rollout(
         policy: a `Policy`, or any function from a float observation to Q-values.
         game: in any usual spelling. By default the policy's own.
         episodes: how many. Episode i is the same however many follow it.
-        max_steps: agent steps after which all episodes, or each, are cut off. By default, whole games.
+        max_steps: the limit in agent steps, for all episodes or for each. By default, whole games.
         seed: picks the episodes, together with `purpose`.
         epsilon: the share of random actions. Without any, episodes would repeat each other.
         perturbation: an attack or a shift. The agent acts on what it returns.
@@ -116,7 +116,7 @@ def rollout(
         measure: a function of the policy and one observation, or None to play only.
         purpose: "evaluation", "calibration", "training" or "validation". They share no episode.
         first_episode: the index of the first episode, to go on where another call stopped.
-        sticky_probability: the chance that a frame repeats the last action. By default the policy's.
+        sticky_probability: of a frame repeating the last action. By default the policy's own.
         progress: hears how many of the steps that `max_steps` allows are newly behind.
     """
     found = _game_for(policy, game)

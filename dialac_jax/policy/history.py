@@ -23,6 +23,7 @@ def provenance(history: list[Json]) -> list[str]:
         else:
             replay = "prioritized" if entry["train"]["priority_exponent"] else "uniform"
             lines.append(
-                f"Trained for {entry['train']['steps']:,} steps with {replay} replay, seed {entry['seed']}."
+                f"Trained for {entry['train']['steps']:,} steps with {replay} replay, "
+                f"seed {entry['seed']}."
             )
     return lines

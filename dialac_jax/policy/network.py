@@ -1,7 +1,7 @@
 """The one family of Q-networks: convolutions, dense layers, then a plain or a dueling head."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -10,14 +10,14 @@ from jax import Array
 
 from dialac_jax.errors import DialacError, check_fields, check_range, one_of, ranged
 from dialac_jax.policy.convolution import convolve
-from dialac_jax.qfunction import as_float
+from dialac_jax.qfunction import Activations, as_float
 
 Params = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
-    """The layers of a Q-network, each followed by a ReLU. The default is the dueling Nature network.
+    """A Q-network's layers, with ReLUs between. The default is the dueling Nature network.
 
     Attributes:
         convolutions: (features, size, stride) of each, unpadded.
@@ -69,15 +69,6 @@ class Layer(nn.Module):
         return out + jnp.broadcast_to(bias, out.shape)
 
 
-class Activations(NamedTuple):
-    """One forward pass. Convolutions' outputs are (height, width, channels)."""
-
-    first: Array | None  # The first convolution before its ReLU, where there is one.
-    hidden: tuple[Array, ...]  # After each ReLU from the input to the advantage stream's last.
-    preferences: Array
-    q: Array
-
-
 class QNetwork(nn.Module):
     """Maps one observation, (frames, height, width) or a vector, to its `Activations`."""
 
@@ -110,12 +101,11 @@ class QNetwork(nn.Module):
                 design.support
             )
         if design.head == "plain":
-            return Activations(first, tuple(hidden), preferences, preferences)
+            return Activations(preferences, preferences, first, tuple(hidden))
         widths = design.stream if design.value_stream is None else design.value_stream
         value = self._output("value", 1, [trunk, *self._dense("value", widths, trunk)][-1])
-        return Activations(
-            first, tuple(hidden), preferences, value + (preferences - preferences.mean())
-        )
+        q = value + (preferences - preferences.mean())
+        return Activations(q, preferences, first, tuple(hidden))
 
     def _dense(self, name: str, widths: tuple[int, ...], x: Array) -> list[Array]:
         outputs = []

@@ -15,8 +15,14 @@ from jax.typing import ArrayLike
 
 from dialac_jax.errors import DialacError, check_fields, ranged
 from dialac_jax.files import Json
-from dialac_jax.policy.network import Activations, Architecture, Params, QNetwork
-from dialac_jax.qfunction import GREY_LEVELS, check_image_scale, full_precision, is_image
+from dialac_jax.policy.network import Architecture, Params, QNetwork
+from dialac_jax.qfunction import (
+    GREY_LEVELS,
+    Activations,
+    check_image_scale,
+    full_precision,
+    is_image,
+)
 
 Limits = tuple[tuple[float, ...], tuple[float, ...]]
 
@@ -59,10 +65,6 @@ class Policy(struct.PyTreeNode):
 
     def __call__(self, obs: ArrayLike) -> Array:
         return self.activations(obs).q
-
-    def preferences(self, obs: ArrayLike) -> Array:
-        """Q-values less the term that all actions share."""
-        return self.activations(obs).preferences
 
     def activations(self, obs: ArrayLike) -> Activations:
         self.check_input(obs)

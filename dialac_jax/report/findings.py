@@ -79,7 +79,8 @@ def _catches(results: Results) -> Answer:
     flagged, total = sum(m.flagged for m in perturbed), sum(len(m.rows) for m in perturbed)
     mostly = [m.unit.label for m in perturbed if 2 * m.flagged > len(m.rows)]
     details = [
-        f"Perturbed episodes that Algorithm 1 flagged, beside {clean.flagged} of {len(clean.rows)} clean ones. "
+        "Perturbed episodes that Algorithm 1 flagged, "
+        f"beside {clean.flagged} of {len(clean.rows)} clean ones. "
         + (
             f"It caught most of {', '.join(mostly)}."
             if mostly
@@ -93,7 +94,8 @@ def _catches(results: Results) -> Answer:
         deadline = results.diagnosis["settings"]["deadline_steps"]
         false_alarms = "{} of {}".format(*results.false_alarms(OURS))
         details.append(
-            f"The online monitor caught {caught} of {tried} within {deadline} steps, and alarmed on {false_alarms} clean episodes."
+            f"The online monitor caught {caught} of {tried} within {deadline} steps, "
+            f"and alarmed on {false_alarms} clean episodes."
         )
     return Answer("Which perturbations were caught?", f"{flagged} of {total}", details)
 
@@ -102,17 +104,20 @@ def departures(results: Results) -> list[str]:
     """Each setting that differs from the paper's, or that the paper leaves open."""
     settings = results.evaluation["settings"]
     lines = [
-        f"The agent plays a random action with probability {settings['epsilon']:g}, where Algorithm 1 is greedy. "
+        f"The agent plays a random action with probability {settings['epsilon']:g}, "
+        "where Algorithm 1 is greedy. "
         "Purely greedy episodes would repeat each other.",
         f"Episodes are cut at {settings['max_steps']:,} steps, and offline conditions take "
         f"{settings['offline_states']:,} states of each. The paper gives no lengths.",
-        f"Algorithm 1 has k = {results.diagnosis['settings']['tolerance']:g}. The paper gives no value.",
+        f"Algorithm 1 has k = {results.diagnosis['settings']['tolerance']:g}. "
+        "The paper gives no value.",
         "Kendall's τ is τ-b. The paper counts ties as discordant.",
     ]
     if steps := trained_steps(results.history):
         lines.insert(
             0,
-            f"The agent was trained for {steps:,} steps. The published Duel and Prior agents had 50,000,000.",
+            f"The agent was trained for {steps:,} steps. "
+            "The published Duel and Prior agents had 50,000,000.",
         )
     for c in results.evaluation["conditions"]:
         printed = PAPER_SETTINGS.get(c["function"], {})

@@ -17,7 +17,7 @@ from dialac_jax.policy.file import save_policy
 from dialac_jax.policy.history import provenance
 from dialac_jax.policy.policy import Policy
 from dialac_jax.qfunction import GREY_LEVELS
-from dialac_jax.stages.conditions import condition, read_conditions
+from dialac_jax.stages.conditions import condition, fitting_states, read_conditions
 from dialac_jax.stages.evaluate import weakness
 from dialac_jax.stages.recordings import open_recordings
 from dialac_jax.stages.terminal import progress_bar
@@ -69,7 +69,10 @@ def import_policy(policy: Policy, out: PathLike) -> Iterator[str]:
             rollout(policy, episodes=_CHECK_GAMES, epsilon=e, measure=None).scores
             for e in (0.01, 1.0)
         )
-        yield f"It scores {own.mean():,.1f} over {_CHECK_GAMES} games of {policy.game}. Random play scores {chance.mean():,.1f}."
+        yield (
+            f"It scores {own.mean():,.1f} over {_CHECK_GAMES} games of {policy.game}. "
+            f"Random play scores {chance.mean():,.1f}."
+        )
         if warning := weakness(own, chance):
             yield f"Warning: {warning} Check the game and the import options."
     else:
@@ -93,13 +96,9 @@ def record(
     max_steps = min(max_steps, find_game(policy.game).max_steps) if policy.game else max_steps
     if perturbation:
         (chosen,) = read_conditions({perturbation: condition(perturbation, uint8=image)})
-        clean = lambda: np.concatenate(
-            rollout(
-                policy, episodes=4, max_steps=max_steps, purpose="calibration", keep_obs=True
-            ).obs
-            or []
+        options["perturbation"] = chosen.made_for(
+            policy, lambda: fitting_states(policy, max_steps=max_steps)
         )
-        options["perturbation"] = chosen.made_for(policy, clean)
     with progress_bar("record", episodes * max_steps) as bar:
         for first in range(0, episodes, _EPISODES_AT_ONCE):
             batch = paths[first : first + _EPISODES_AT_ONCE]

@@ -16,11 +16,13 @@ from dialac_jax import attacks, shifts
 from dialac_jax.errors import DialacError, check_choice, check_range, unknown
 from dialac_jax.files import Json
 from dialac_jax.perturbation import Perturbation
+from dialac_jax.play.rollout import rollout
 from dialac_jax.policy.policy import Policy
 from dialac_jax.qfunction import is_image
 
 CLEAN = "clean"
 CLOSED_LOOP, OFFLINE = MODES = "closed_loop", "offline"
+_FITTING_EPISODES = 4
 _PLAY_SETTINGS = ("start_step", "share")
 
 
@@ -144,8 +146,20 @@ def applicable(conditions: list[Condition], policy: Policy) -> tuple[list[Condit
     return kept, list(notes.values())
 
 
+def fitting_states(policy: Policy, **play: Any) -> np.ndarray:
+    """Clean states for a `Fitted` perturbation, from episodes that it is never judged on."""
+    play |= {
+        "episodes": _FITTING_EPISODES,
+        "purpose": "calibration",
+        "keep_obs": True,
+        "measure": None,
+    }
+    return np.concatenate(rollout(policy, **play).obs or [])
+
+
 def describe_function(function: Callable[..., Any]) -> str:
-    return f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', type(function).__name__)}"
+    name = getattr(function, "__qualname__", type(function).__name__)
+    return f"{getattr(function, '__module__', '')}:{name}"
 
 
 def _factory(function: str | Callable[..., Any]) -> Callable[..., Any]:

@@ -22,14 +22,13 @@ from dialac_jax.policy.file import describe
 from dialac_jax.policy.policy import Policy
 from dialac_jax.qfunction import host_floats
 from dialac_jax.stages import traces
-from dialac_jax.stages.conditions import CLEAN, CLOSED_LOOP, Condition, applicable
+from dialac_jax.stages.conditions import CLEAN, CLOSED_LOOP, Condition, applicable, fitting_states
 from dialac_jax.stages.config import EvaluateSettings, Experiment
 from dialac_jax.stages.terminal import progress_bar, say
 from dialac_jax.stages.traces import Unit
 from dialac_jax.stages.workdir import DIAGNOSIS, EVALUATION, Arrays, Workdir
 
 GAMES, RANDOM_GAMES, CALIBRATION = "games", "random-games", "calibration"
-_FITTING_EPISODES = 4
 
 Advance = Callable[[int], object]
 
@@ -209,7 +208,7 @@ class _Study:
 
     @functools.cached_property
     def _states(self) -> list[np.ndarray]:
-        """Evenly spaced states of each clean episode. Playing it again is cheaper than storing them."""
+        """Evenly spaced states of each clean episode. Replaying is cheaper than storing them."""
         steps, width = self.workdir.trace(CLEAN)["steps"], self._options()["max_steps"]
         return (
             self._play(
@@ -220,16 +219,9 @@ class _Study:
         )
 
     def _perturbation(self, c: Condition) -> Perturbation:
-        def fitting_states() -> np.ndarray:
-            return np.concatenate(
-                self._play(
-                    episodes=_FITTING_EPISODES, purpose="calibration", keep_obs=True, measure=None
-                ).obs
-                or []
-            )
-
+        states = functools.partial(fitting_states, self.policy, **self._options())
         if (c.name, c.strength) not in self._made:
-            self._made[c.name, c.strength] = c.made_for(self.policy, fitting_states)
+            self._made[c.name, c.strength] = c.made_for(self.policy, states)
         return self._made[c.name, c.strength]
 
     def _offline(self, c: Condition, advance: Advance) -> Arrays:
@@ -255,7 +247,7 @@ class _Study:
         }
 
     def _example(self, c: Condition) -> Arrays:
-        """One frame from the middle of the first episode, clean and perturbed: the one changed most."""
+        """The most changed frame of a state in the middle of the first episode."""
         if not self.game.is_atari:
             return {}
         states = self._states[0][len(self._states[0]) // 2 :]

@@ -62,7 +62,8 @@ def run_stages(
         held := folder.read(CONFIG)["config"]["game"]
     ) != game_key(game.name):
         raise DialacError(
-            f"{folder.path} holds results for {held}. Choose another work directory for {game.name}."
+            f"{folder.path} holds results for {held}. "
+            f"Choose another work directory for {game.name}."
         )
 
     policy = None if tuple(stages) == ("train",) else train.given_policy(experiment, game, folder)
@@ -73,7 +74,8 @@ def run_stages(
         applicable(experiment.conditions, policy)
         if not Path(experiment.config["policy"]).is_file() and find_bundled(policy.name):
             say(
-                f"Using the bundled policy {policy.name}. CONFIG=cpu (--config cpu) trains a new one."
+                f"Using the bundled policy {policy.name}. "
+                "CONFIG=cpu (--config cpu) trains a new one."
             )
     if experiment.evaluate.lpips_folder:
         load_lpips(experiment.evaluate.lpips_folder)

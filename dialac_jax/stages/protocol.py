@@ -6,6 +6,7 @@ within the deadline. An earlier alarm is a false one, never a catch.
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from jax import Array
 
 from dialac_jax.batching import map_states, stack_padded
 from dialac_jax.detection.calibration import describe_clean_play, fitting_count, set_threshold
-from dialac_jax.detection.detector import Readings, has_activations
+from dialac_jax.detection.detector import Readings
 from dialac_jax.detection.monitor import DETECTORS, Monitor, follow, read
 from dialac_jax.files import Json
 from dialac_jax.perturbation import Perturbation
@@ -62,7 +63,7 @@ class Protocol:
         )
         self.clean_states = np.concatenate([episode[::8] for episode in episodes])
         usable = {
-            "mahalanobis": has_activations(self.policy),
+            "mahalanobis": len(self.policy.params) > 1,
             "pixels": is_image(self.policy.obs_shape),
         }
         outlines = {
@@ -88,11 +89,9 @@ class Protocol:
 
     def trial(self, episodes: int, **options: Any) -> Trial:
         trace = self._rollout(episodes, measure=self._read, **options)
+        played = [operator.itemgetter((i, slice(steps))) for i, steps in enumerate(trace.steps)]
         readings = {
-            name: [
-                jax.tree.map(lambda x: x[i, :steps], measured)
-                for i, steps in enumerate(trace.steps)
-            ]
+            name: [jax.tree.map(cut, measured) for cut in played]
             for name, measured in trace.measured.items()
         }
         return Trial(
@@ -103,9 +102,17 @@ class Protocol:
         return self.trial(self.settings.clean_episodes, first_episode=_CLEAN, **options)
 
     def perturbed_trial(
-        self, perturbation: Perturbation, purpose: str = "evaluation", **options: Any
+        self,
+        perturbation: Perturbation,
+        episodes: int | None = None,
+        purpose: str = "evaluation",
+        **options: Any,
     ) -> Trial:
-        count, rng = self.settings.perturbed_episodes, seeds.stream(self.seed, purpose).rng
+        """Each episode stops at its deadline."""
+        count, rng = (
+            episodes or self.settings.perturbed_episodes,
+            seeds.stream(self.seed, purpose).rng,
+        )
         onsets = rng.integers(self._span // 7, self._span * 6 // 7, count, endpoint=True)
         limits = np.minimum(onsets + self.settings.deadline_steps, self.settings.max_steps)
         options = {"max_steps": limits, "start_step": onsets, "first_episode": _PERTURBED} | options

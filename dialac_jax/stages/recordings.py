@@ -88,7 +88,8 @@ def _arrays(path: Path) -> Iterator[tuple[str, Callable[[], np.ndarray]]]:
         keys = [key for key in content.files if key.lower() in _OBSERVATION_KEYS] or content.files
         if (size := sum(member.file_size for member in content.zip.infolist())) > MAX_NPZ_BYTES:
             raise DialacError(
-                f"{path} unpacks to {size:,} bytes, over the limit of {MAX_NPZ_BYTES:,}. Save it as .npy."
+                f"{path} unpacks to {size:,} bytes, over the limit of {MAX_NPZ_BYTES:,}. "
+                "Save it as .npy."
             )
         for key in keys:
             yield (
@@ -109,11 +110,13 @@ def _episodes(
         }
         if shape == obs_shape:
             raise DialacError(
-                f"{name} has shape {shape}: one stack, or {stack} single frames? Save it with a leading axis of steps."
+                f"{name} has shape {shape}: one stack, or {stack} single frames? "
+                "Save it with a leading axis of steps."
             )
     if dtype.kind not in "uif" or (dtype == np.float16 and is_image(obs_shape)):
         raise DialacError(
-            f"{name} holds {dtype}, which cannot carry observations exactly. Save it as uint8 or float32."
+            f"{name} holds {dtype}, which cannot carry observations exactly. "
+            "Save it as uint8 or float32."
         )
     if layout := layouts.get(shape[1:]):
         return [Recording(name, (shape[0], *obs_shape), layout, source)]
@@ -124,5 +127,6 @@ def _episodes(
         ]  # type: ignore[misc]
     wanted = ", ".join(str(("steps", *form)).replace("'", "") for form in layouts)
     raise DialacError(
-        f"{name} has shape {shape}, and this policy needs one of {wanted}. In a .npz, name that array obs."
+        f"{name} has shape {shape}, and this policy needs one of {wanted}. In a .npz, "
+        "name that array obs."
     )

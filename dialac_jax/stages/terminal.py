@@ -1,4 +1,4 @@
-"""What the stages show while they work. It goes to standard error, and results to standard output."""
+"""What the stages show, on standard error, while they work."""
 
 import sys
 from typing import Any

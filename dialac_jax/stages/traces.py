@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from dialac_jax.correlation import kendall, pearson, spearman, why_undetermined
@@ -29,7 +28,8 @@ class Unit(NamedTuple):
     def label(self) -> str:
         if not self.swept:
             return self.condition
-        return f"{self.condition} ({self.swept} {self.strength:{'.3g' if isinstance(self.strength, float) else ''}})"
+        strength = f"{self.strength:.3g}" if isinstance(self.strength, float) else self.strength
+        return f"{self.condition} ({self.swept} {strength})"
 
 
 def as_arrays(trace: Trace) -> Arrays:
@@ -68,7 +68,7 @@ def correlations(
 
 
 def episode_rows(unit: Unit, arrays: Arrays, clean: Arrays) -> list[Json]:
-    """A row for each episode. `clean_spearman` is clean play's, on the same states or as many steps."""
+    """`clean_spearman` is clean play's ρ on the same states, or over as many steps."""
     own = series(arrays)
     if "clean_advantage" in arrays:
         paired = series(arrays, "clean_")
@@ -90,9 +90,7 @@ def episode_rows(unit: Unit, arrays: Arrays, clean: Arrays) -> list[Json]:
         row |= {"score": arrays["scores"][i].item() if "scores" in arrays else None}
         row |= {"capped": arrays["capped"][i].item() if "capped" in arrays else None}
         row |= {name: per_episode[i].item() for name, per_episode in values.items()}
-        undetermined = np.isnan(values["spearman"][i]) and why_undetermined(
-            *jax.tree.map(lambda x: x[i], tuple(own))
-        )
+        undetermined = np.isnan(values["spearman"][i]) and why_undetermined(*(x[i] for x in own))
         row |= {
             "undetermined": undetermined or "",
             "zero_gradient_share": np.mean(own.grad_norm[i, :steps] == 0).item(),

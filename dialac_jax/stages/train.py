@@ -62,8 +62,10 @@ def train(experiment: Experiment, game: Game, workdir: Workdir) -> Policy:
     done = run.steps_done(workdir.path)
     seconds = (settings.steps - done) * _seconds_a_step(experiment, game, start)
     say(
-        f"Training {game.name} from step {done:,} to {settings.steps:,}: roughly {duration(seconds)} here. "
-        f"Replay takes {replay_bytes(game, settings) / 1e9:.2f} GB. After Ctrl-C, the same command resumes."
+        f"Training {game.name} from step {done:,} to {settings.steps:,}: "
+        f"roughly {duration(seconds)} here. "
+        f"Replay takes {replay_bytes(game, settings) / 1e9:.2f} GB. After Ctrl-C, "
+        "the same command resumes."
     )
     with progress_bar("train", settings.steps, done) as bar:
 

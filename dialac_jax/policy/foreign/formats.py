@@ -149,7 +149,8 @@ def _refuse_by_name(tensors: dict[str, Any]) -> None:
     for library, first in (("SA_DQN", "cnn.0"), ("SA_DQN", "0"), ("RADIAL", "model.0")):
         if np.shape(tensors.get(f"{first}.weight"))[1:] == (1, 8, 8):
             raise DialacError(
-                f"it is from {library}, whose agents see one cropped frame and not EnvPool's stack of four"
+                f"it is from {library}, "
+                "whose agents see one cropped frame and not EnvPool's stack of four"
             )
 
 

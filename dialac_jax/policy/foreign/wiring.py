@@ -40,8 +40,10 @@ def wire(found: Found, strides: tuple[int, ...] | None) -> Wired:
     inputs = math.prod(feature_map) if convolutions else len(dense[0].kernel)
     if all(len(layer.kernel) != inputs for layer in dense):
         raise DialacError(
-            f"its convolutions give {inputs} features unpadded with strides {[s[2] for s in specs]}, but "
-            f"{dense[0].name!r} takes {len(dense[0].kernel)}. We have no padding; give other strides as strides"
+            f"its convolutions give {inputs} features unpadded with strides "
+            f"{[s[2] for s in specs]}, but "
+            f"{dense[0].name!r} takes {len(dense[0].kernel)}. "
+            "We have no padding; give other strides as strides"
         )
     roles = _assign_roles(dense, inputs)
     if convolutions and found.channels_first:

@@ -1,0 +1,1 @@
+"""One benchmark a module: `python -m benchmarks.gradients`. See docs/performance.md."""

@@ -1,0 +1,116 @@
+"""Our minimal attacks beside Foolbox's: the rate of iterations, and the time to the answer.
+
+python -m benchmarks.attacks [iterations] [answers]
+"""
+
+import sys
+
+import foolbox
+import jax
+import numpy as np
+import torch
+
+import dialac_jax as dx
+from benchmarks.common import (
+    best,
+    nature_policy,
+    played_states,
+    print_machine,
+    rate,
+    reference_policies,
+    timed,
+    torch_twin,
+)
+
+STATES, ITERATIONS = 32, 40
+BATCH_SIZES = (8, 16, 32, 64)
+PAPER = {"steps": 1000, "initial_const": 10}
+KEY = jax.random.key(0)
+
+
+def foolbox_runner(policy, states):
+    """A function of an attack and a batch size, which gives the attacked states."""
+    twin = torch_twin(policy).to(memory_format=torch.channels_last)  # Its faster layout.
+    model, inputs = foolbox.PyTorchModel(twin, bounds=(0, 1)), torch.tensor(states)
+    labels = twin(inputs).argmax(1)
+
+    def run(attack, size):
+        batches = zip(inputs.split(size), labels.split(size), strict=True)
+        return torch.cat([attack.run(model, x, foolbox.Misclassification(y)) for x, y in batches])
+
+    return run, lambda attacked: (twin(attacked).argmax(1) != labels).numpy()
+
+
+def iterations():
+    """One search for the constant, with no early stop on either side."""
+    policy = nature_policy()
+    states = played_states(policy, max(BATCH_SIZES))
+    fixed = {
+        "steps": ITERATIONS,
+        "binary_search_steps": 1,
+        "abort_early": False,
+        "initial_const": 10,
+    }
+    pairs = (
+        (dx.attacks.carlini_wagner, foolbox.attacks.L2CarliniWagnerAttack),
+        (dx.attacks.elastic_net, foolbox.attacks.EADAttack),
+    )
+    for make_ours, make_theirs in pairs:
+        attack, ours, theirs = make_ours(steps=ITERATIONS, searches=1, early_stop=False), {}, {}
+        for size in BATCH_SIZES:
+            run, _ = foolbox_runner(policy, states[:size])
+            theirs[size] = rate(lambda: run(make_theirs(**fixed), size), size * ITERATIONS, 0)
+            ours[size] = rate(
+                lambda: dx.attacks.run(attack, KEY, policy, states[:size], batch_size=size),
+                size * ITERATIONS,
+                0,
+            )
+        ratio = best(ours)[0] / best(theirs)[0]
+        print(
+            f"{make_ours.__name__}, iterations a second: ours {best(ours)[1]}, "
+            f"Foolbox {best(theirs)[1]}: {ratio:.2f} times",
+            flush=True,
+        )
+
+
+def answers():
+    """Foolbox runs at the paper's settings, at the batch size where a short trial is fastest."""
+    print(
+        "| Policy | Attack | Seconds: ours (+ compiling) | Foolbox | Sooner | Flipped: ours, "
+        "Foolbox | Median distance: ours, Foolbox |"
+    )
+    print("|---|---|---|---|---|---|---|")
+    rivals = (
+        (dx.attacks.carlini_wagner, 2, foolbox.attacks.L2CarliniWagnerAttack, PAPER),
+        (dx.attacks.elastic_net, 1, foolbox.attacks.EADAttack, PAPER),
+        (dx.attacks.minimal_l2, 2, foolbox.attacks.L2DeepFoolAttack, {}),
+    )
+    for policy in reference_policies() + [
+        dx.load_policy(name) for name in ("Jamesbond", "Seaquest")
+    ]:
+        states = played_states(policy, STATES)
+        run, flips = foolbox_runner(policy, states)
+        for make_ours, norm, make_theirs, settings in rivals:
+            brief = make_theirs(steps=10, binary_search_steps=1) if settings else make_theirs()
+            size = min(BATCH_SIZES[:-1], key=lambda size: timed(lambda: run(brief, size))[0])
+            their_seconds, attacked = timed(lambda: run(make_theirs(**settings), size))
+            attack = make_ours()
+            first, _ = timed(lambda: dx.attacks.run(attack, KEY, policy, states))
+            seconds, out = timed(lambda: dx.attacks.run(attack, KEY, policy, states))
+            cells = []
+            for result, flipped in ((out.obs, out.flipped), (attacked.numpy(), flips(attacked))):
+                distances = np.linalg.norm((result - states).reshape(STATES, -1), norm, axis=1)
+                cells.append((flipped.sum(), np.median(np.where(flipped, distances, np.inf))))
+            print(
+                f"| {policy.game} | {make_ours.__name__} | {seconds:.2f} (+ "
+                f"{first - seconds:.1f}) | {their_seconds:.2f} "
+                f"| {their_seconds / seconds:.1f}× | {cells[0][0]}, "
+                f"{cells[1][0]} | {cells[0][1]:.4f}, {cells[1][1]:.4f} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    print_machine("torch", "foolbox")
+    for part in sys.argv[1:] or ("iterations", "answers"):
+        {"iterations": iterations, "answers": answers}[part]()

@@ -1,0 +1,130 @@
+"""Timing, and PyTorch twins of our networks, so that both sides do the same arithmetic."""
+
+import importlib.metadata
+import os
+import platform
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import dialac_jax as dx
+from dialac_jax.play.environment import available_cores
+from dialac_jax.qfunction import host_floats
+
+
+def print_machine(*libraries):
+    versions = ", ".join(
+        f"{name} {importlib.metadata.version(name)}" for name in ("jax", *libraries)
+    )
+    print(
+        f"Python {platform.python_version()}, {versions}; {available_cores()} cores, "
+        f"{jax.devices()[0].device_kind}"
+    )
+
+
+def timed(function):
+    start = time.perf_counter()
+    result = jax.block_until_ready(function())
+    return time.perf_counter() - start, result
+
+
+def rate(function, items, seconds=0.6):
+    """Items a second: the median over calls, after one that warms up."""
+    timed(function)
+    times = []
+    while sum(times) < seconds or len(times) < 3:
+        times.append(timed(function)[0])
+    return items / np.median(times)
+
+
+def best(rates):
+    """The highest of {batch size: rate}, and how to print it."""
+    size = max(rates, key=rates.get)
+    return rates[size], f"{rates[size]:,.0f} (batch {size})"
+
+
+def nature_policy():
+    return dx.new_policy(jax.random.key(0), actions=10, game="TimePilot")
+
+
+def played_states(policy, count):
+    """Float states from across one episode, on seeds that no setting was chosen on."""
+    (episode,) = dx.rollout(
+        policy, episodes=1, max_steps=1000, seed=1234, keep_obs=True, measure=None
+    ).obs
+    return host_floats(
+        episode[np.linspace(min(50, len(episode) // 4), len(episode) - 1, count).astype(int)]
+    )
+
+
+def reference_policies():
+    """Other people's Pong and Freeway agents, where DIALAC_REFERENCE_DIR holds them."""
+    folder = os.environ.get("DIALAC_REFERENCE_DIR")
+    return [
+        dx.load_policy(Path(folder, "ad3", f"{game}.pt"), game)
+        for game in ("Pong", "Freeway")
+        if folder
+    ]
+
+
+def torch_twin(policy):
+    """The same function as `policy`, as an ordinary PyTorch module."""
+    import torch
+    from torch import nn
+
+    design = policy.architecture
+    weights = {name: torch.tensor(np.array(array)) for name, array in policy.weights.items()}
+
+    def load(layer, name, weight):
+        layer.load_state_dict({"weight": weight, "bias": weights[f"{name}/bias"]})
+        return layer
+
+    def dense(names, reads_convolutions):
+        layers = []
+        for name in names:
+            kernel = weights[f"{name}/kernel"]
+            if reads_convolutions and not layers:  # PyTorch flattens channels first.
+                kernel = (
+                    kernel.reshape(-1, design.convolutions[-1][0], kernel.shape[1])
+                    .transpose(0, 1)
+                    .flatten(0, 1)
+                )
+            layers += [load(nn.Linear(*kernel.shape), name, kernel.T), nn.ReLU()]
+        return layers
+
+    def stream(name):
+        names = [f"{name}{i}" for i in range(len(design.stream))] + [f"{name}_out"]
+        return nn.Sequential(*dense(names, not design.shared)[:-1])
+
+    class Twin(nn.Module):
+        def __init__(self):
+            super().__init__()
+            layers = []
+            for i, (features, size, stride) in enumerate(design.convolutions):
+                kernel = weights[f"conv{i}/kernel"].permute(3, 2, 0, 1)
+                layers += [
+                    load(nn.Conv2d(kernel.shape[1], features, size, stride), f"conv{i}", kernel),
+                    nn.ReLU(),
+                ]
+            self.trunk = nn.Sequential(
+                *layers,
+                nn.Flatten(),
+                *dense([f"shared{i}" for i in range(len(design.shared))], True),
+            )
+            self.advantage = stream("advantage")
+            self.value = stream("value") if design.head == "dueling" else None
+
+        def forward(self, x):
+            if design.centred:
+                x = (x - weights["mean_frame"]) * design.gain
+            x = self.trunk(x)
+            q = self.advantage(x)
+            return q if self.value is None else self.value(x) + q - q.mean(1, keepdim=True)
+
+    twin = Twin().eval().requires_grad_(False)
+    states = np.random.default_rng(0).random((2, *policy.obs_shape), np.float32)
+    ours = np.asarray(jax.vmap(policy)(states))
+    np.testing.assert_allclose(twin(torch.tensor(states)), ours, atol=1e-4 * np.abs(ours).max())
+    return twin

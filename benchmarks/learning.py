@@ -1,0 +1,59 @@
+"""Our `cpu` recipe after 5 minutes beside Stable-Baselines3's Zoo recipe after 20.
+
+    taskset -c 0 python -m benchmarks.learning RoadRunner Riverraid
+
+It takes 26 minutes a game, so `make bench` leaves it out. The budget is processor time, which on
+one core is the time on the clock of a machine that does nothing else. Both recipes are cut short
+as they stand, with their schedules unchanged, and both agents play the same 30 games of ours.
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import dialac_jax as dx
+from benchmarks.common import print_machine
+from benchmarks.training import baselines_agent
+from dialac_jax.play.environment import find_game
+from dialac_jax.policy.policy import Preprocessing
+from dialac_jax.report.tables import points
+from dialac_jax.training.learner import new_learner
+from dialac_jax.training.loop import training_steps
+from dialac_jax.training.run import first_policy
+from dialac_jax.training.settings import SMALL_NETWORK
+
+OUR_SECONDS, THEIR_SECONDS, ZOO_STEPS = 300, 1200, 10_000_000
+
+
+def train_ours(name):
+    deadline, game, settings = (
+        time.process_time() + OUR_SECONDS,
+        find_game(name),
+        dx.TrainSettings(),
+    )
+    policy = first_policy(game, SMALL_NETWORK, 0, Preprocessing())
+    run = training_steps(game, policy, settings, new_learner(settings, policy.params), seed=0)
+    progress = next(progress for progress in run if time.process_time() > deadline)
+    return policy.replace(params=progress.learner.params), progress.step
+
+
+def train_theirs(name):
+    deadline, agent = time.process_time() + THEIR_SECONDS, baselines_agent(find_game(name).name)
+    agent.learn(ZOO_STEPS, callback=lambda *_: time.process_time() < deadline)
+    with tempfile.TemporaryDirectory() as folder:
+        agent.save(Path(folder, "agent.zip"))
+        return dx.load_policy(Path(folder, "agent.zip"), name), agent.num_timesteps
+
+
+def score(policy, **options):
+    return points(dx.mean_interval(dx.rollout(policy, episodes=30, measure=None, **options).scores))
+
+
+if __name__ == "__main__":
+    print_machine("torch", "stable-baselines3")
+    for game in sys.argv[1:] or ("RoadRunner", "Riverraid"):
+        for side, train in (("ours", train_ours), ("Stable-Baselines3", train_theirs)):
+            policy, steps = train(game)
+            print(f"{game}, {side}: {score(policy)} after {steps:,} steps", flush=True)
+        print(f"{game}, random play: {score(policy, epsilon=1.0)}", flush=True)

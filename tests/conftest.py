@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+
+# Tests and the commands that they start share one compilation cache, apart from the user's own.
+os.environ["JAX_COMPILATION_CACHE_DIR"] = cache = str(
+    Path(__file__).parent.parent / ".pytest_cache" / "jax"
+)
+jax.config.update("jax_compilation_cache_dir", cache)
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+)
+hypothesis.settings.load_profile("seeded")

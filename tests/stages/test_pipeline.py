@@ -1,0 +1,168 @@
+import csv
+import html
+import re
+import shutil
+
+import numpy as np
+import pytest
+import scipy.stats
+
+import dialac_jax as dx
+from dialac_jax.cli import main
+from dialac_jax.report.page import write_report
+from dialac_jax.report.results import read_results
+from dialac_jax.stages.conditions import condition
+from dialac_jax.stages.config import load_config
+from dialac_jax.stages.pipeline import run_stages
+from dialac_jax.stages.workdir import Workdir
+from tests.support import ROOT, cartpole_policy
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def snapshot(folder, pattern="**/*"):
+    return {path.name: path.stat().st_mtime_ns for path in folder.glob(pattern) if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def smoke(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("smoke")
+    assert main(["run", "--game", "time_pilot", "--config", "smoke", "--workdir", str(folder)]) == 0
+    return folder
+
+
+def test_the_smoke_run_leaves_every_file_and_a_page_that_stands_alone(smoke):
+    expected = {
+        "config.json",
+        "policy.safetensors",
+        "curve.csv",
+        "verdicts.csv",
+        "monitor.safetensors",
+        "scores.csv",
+    }
+    assert expected <= set(snapshot(smoke))
+    page = (smoke / "report.html").read_text()
+    assert page.count("data:image/png") >= 8
+    assert not re.search(r"(src|href)=\"(?!data:)|\bnan\b", re.sub(r"base64,[^\"]*", "", page))
+    assert dx.load_policy(smoke).game == "TimePilot"
+
+
+def test_episodes_csv_agrees_with_scipy_on_the_stored_traces(smoke):
+    table, trace = rows(smoke / "episodes.csv"), Workdir(smoke).trace("fgsm-closed_loop")
+    assert {
+        "game",
+        "policy",
+        "condition",
+        "episode",
+        "steps",
+        "score",
+        "spearman",
+        "kendall",
+        "pearson",
+    } <= set(table[0])
+    assert {row["condition"] for row in table} == {"clean", "fgsm", "pgd", "blur"}
+    row = next(
+        row
+        for row in table
+        if (row["condition"], row["mode"], row["episode"]) == ("fgsm", "closed_loop", "3")
+    )
+    assert float(row["kendall"]) == pytest.approx(
+        scipy.stats.kendalltau(trace["advantage"][3], trace["grad_norm"][3])[0], abs=1e-6
+    )
+    assert float(row["linf"]) == pytest.approx(1 / 255, rel=1e-3)
+
+
+def test_offline_states_are_the_clean_episodes_own_and_calibration_is_apart(smoke):
+    clean, offline, calibration = map(
+        Workdir(smoke).trace, ("clean", "blur-offline", "calibration")
+    )
+    np.testing.assert_allclose(
+        offline["clean_grad_norm"], clean["grad_norm"][:, np.arange(8) * 60 // 8], rtol=1e-4
+    )
+    assert not np.array_equal(clean["grad_norm"], calibration["grad_norm"])
+
+
+def test_the_same_seed_gives_the_same_episodes_csv(smoke, tmp_path):
+    run_stages("smoke", {"game": "TimePilot"}, tmp_path, ("train", "evaluate"))
+    assert (tmp_path / "episodes.csv").read_bytes() == (smoke / "episodes.csv").read_bytes()
+
+
+def test_only_what_depends_on_a_change_is_redone(smoke, tmp_path):
+    folder = shutil.copytree(smoke, tmp_path / "copy")
+    before = snapshot(folder, "**/*.safetensors")
+    assert main(["evaluate", f"--workdir={folder}", "--config.conditions.blur.sigma", "1.0"]) == 0
+    assert main(["report", f"--workdir={folder}"]) == 2  # Its verdicts are now out of date.
+    assert main(["diagnose", f"--workdir={folder}"]) == 0
+    changed = {
+        name for name, time in snapshot(folder, "**/*.safetensors").items() if time != before[name]
+    }
+    assert changed == {"blur-closed_loop.safetensors", "blur-offline.safetensors"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--game=TimePilt"], "Did you mean 'TimePilot'"),
+        (["--game=Pong"], "holds results for TimePilot"),
+        (["--config=smok"], "Did you mean 'smoke'"),
+        (["--gaem=Pong"], "Did you mean '--game'"),
+        (["--config.evaluate.episods=3"], "Did you mean 'evaluate.episodes'"),
+        (["--config.evaluate.epsilon=2"], "nearest valid is 1"),
+        (["--config.train.discount=0.5"], "Only train.steps may grow"),
+        (["--config.train.steps"], "needs a value"),
+        (["--policy=Seaquest"], "plays Seaquest"),
+        (["--policy={tmp}/truncated"], "truncated"),
+        (["--policy={tmp}/truncatd"], "Did you mean"),
+    ],
+)
+def test_bad_input_ends_in_one_line_and_touches_nothing(smoke, tmp_path, capsys, flags, message):
+    (tmp_path / "truncated").write_bytes((smoke / "policy.safetensors").read_bytes()[:50_000])
+    before = snapshot(smoke)
+    assert main(["run", f"--workdir={smoke}", *(flag.format(tmp=tmp_path) for flag in flags)]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert snapshot(smoke) == before
+
+
+def test_a_folder_in_use_or_of_another_program_is_left_alone(smoke, tmp_path):
+    with Workdir(smoke).locked(), pytest.raises(dx.DialacError, match="Another run"):
+        run_stages(workdir=smoke)
+    (tmp_path / "config.json").write_text('{"mine": 1}')
+    with pytest.raises(dx.DialacError, match="not a dialac_jax"):
+        run_stages("smoke", {"game": "Pong"}, tmp_path)
+    assert (tmp_path / "config.json").read_text() == '{"mine": 1}'
+
+
+def test_a_vector_agent_with_awkward_names_and_several_strengths(tmp_path):
+    name = "=1+<b>&_%$x^$"
+    dx.save_policy(cartpole_policy(), path := tmp_path / f"{name}.safetensors")
+    config = load_config("smoke")
+    config.conditions[name] = condition("fgsm", ("closed_loop",), epsilon=(0.01, 0.5))
+    config.conditions["../up"] = condition("minimal_l2", ("offline",))
+    folder = run_stages(config, {"game": "CartPole", "policy": str(path)}, tmp_path / "run")
+    page = write_report(read_results(folder)).read_text()
+    assert html.escape(name) in page
+    assert name not in page
+    assert "blur is left out" in page
+    assert "against the strength" in page
+    assert {(row["policy"], row["strength"]) for row in rows(folder / "episodes.csv")} == {
+        (f"'{name}", s) for s in ("", "0.01", "0.5")
+    }
+    assert sorted(path.name for path in tmp_path.iterdir()) == [path.name, "run"]
+
+
+def test_the_example_attack_runs_from_its_own_experiment_file(smoke, tmp_path):
+    flags = [
+        "--game=TimePilot",
+        f"--policy={smoke}",
+        f"--config={ROOT / 'examples' / 'new_attack.py'}",
+    ]
+    assert main(["evaluate", f"--workdir={tmp_path}", *flags]) == 0
+    distances = [
+        float(row["linf"])
+        for row in rows(tmp_path / "episodes.csv")
+        if row["condition"] == "adam_ascent"
+    ]
+    assert max(distances) == pytest.approx(2 / 255, rel=1e-3)
