@@ -1,6 +1,6 @@
 """Our minimal attacks beside Foolbox's: the rate of iterations, and the time to the answer.
 
-python -m benchmarks.attacks [iterations] [answers]
+python -m benchmarks.attacks [iterations] [carlini_wagner] [elastic_net] [minimal_l2]
 """
 
 import sys
@@ -73,7 +73,15 @@ def iterations():
         )
 
 
-def answers():
+def quickest(function):
+    """The best of as many calls as fit in a second, and its result."""
+    calls = [timed(function)]
+    while sum(seconds for seconds, _ in calls) < 1:
+        calls.append(timed(function))
+    return min(calls, key=lambda call: call[0])
+
+
+def answers(names):
     """Foolbox runs at the paper's settings, at the batch size where a short trial is fastest."""
     print(
         "| Policy | Attack | Seconds: ours (+ compiling) | Foolbox | Sooner | Flipped: ours, "
@@ -91,12 +99,14 @@ def answers():
         states = played_states(policy, STATES)
         run, flips = foolbox_runner(policy, states)
         for make_ours, norm, make_theirs, settings in rivals:
+            if make_ours.__name__ not in names:
+                continue
             brief = make_theirs(steps=10, binary_search_steps=1) if settings else make_theirs()
             size = min(BATCH_SIZES[:-1], key=lambda size: timed(lambda: run(brief, size))[0])
-            their_seconds, attacked = timed(lambda: run(make_theirs(**settings), size))
+            their_seconds, attacked = quickest(lambda: run(make_theirs(**settings), size))
             attack = make_ours()
             first, _ = timed(lambda: dx.attacks.run(attack, KEY, policy, states))
-            seconds, out = timed(lambda: dx.attacks.run(attack, KEY, policy, states))
+            seconds, out = quickest(lambda: dx.attacks.run(attack, KEY, policy, states))
             cells = []
             for result, flipped in ((out.obs, out.flipped), (attacked.numpy(), flips(attacked))):
                 distances = np.linalg.norm((result - states).reshape(STATES, -1), norm, axis=1)
@@ -112,5 +122,8 @@ def answers():
 
 if __name__ == "__main__":
     print_machine("torch", "foolbox")
-    for part in sys.argv[1:] or ("iterations", "answers"):
-        {"iterations": iterations, "answers": answers}[part]()
+    parts = sys.argv[1:] or ("iterations", "carlini_wagner", "elastic_net", "minimal_l2")
+    if "iterations" in parts:
+        iterations()
+    if set(parts) - {"iterations"}:
+        answers(parts)

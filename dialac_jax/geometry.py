@@ -20,6 +20,7 @@ from dialac_jax.qfunction import (
     Activations,
     QFunction,
     as_input,
+    compiled,
     forward,
     full_precision,
     preferences,
@@ -88,6 +89,7 @@ def advantage(q_fn: QFunction, s: ArrayLike, s_hat: ArrayLike) -> Array:
     return average_advantage(preferences(q_fn, as_input(q_fn, s)), greedy_action(q_fn, s_hat))
 
 
+@compiled
 @full_precision
 def gradients(q_fn: QFunction, obs: ArrayLike) -> Gradients:
     """∇J and ∇Ω at s = ŝ = obs. For an image they are on the 0 to 1 scale."""
@@ -95,6 +97,7 @@ def gradients(q_fn: QFunction, obs: ArrayLike) -> Gradients:
     return Gradients(gradient_of(cross_entropy), gradient_of(average_advantage))
 
 
+@compiled
 def probe(q_fn: QFunction, obs: ArrayLike) -> Probe:
     """Q, a*, J, Ω and G at one state, in one forward and one backward pass."""
     return probe_with_activations(q_fn, obs)[0]

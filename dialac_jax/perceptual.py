@@ -26,7 +26,10 @@ DESCRIPTION = "LPIPS 0.1 on AlexNet; each grey frame repeated as RGB; the mean o
 
 # Index in torchvision's `features`, stride, padding, and whether a max-pool comes first.
 _LAYERS = ((0, 4, 2, False), (3, 1, 2, True), (6, 1, 1, True), (8, 1, 1, False), (10, 1, 1, False))
-_RGB_SHIFT, _RGB_SCALE = np.float32([[-0.030, -0.088, -0.188]]), np.float32([[0.458, 0.448, 0.450]])
+_RGB_SHIFT, _RGB_SCALE = (
+    np.array([[-0.030, -0.088, -0.188]], np.float32),
+    np.array([[0.458, 0.448, 0.450]], np.float32),
+)
 
 
 class Lpips(NamedTuple):

@@ -105,6 +105,21 @@ def as_pytree(q_fn: QFunction) -> QFunction:
     return q_fn
 
 
+def compiled(function: F) -> F:
+    """For `function(q_fn, obs, ...)`: checks a host image, then runs as one compiled call.
+
+    A bare function runs uncompiled, since `jit` would freeze whatever it closes over.
+    """
+    jitted = jax.jit(function)
+
+    @functools.wraps(function)
+    def wrapper(q_fn: QFunction, obs: Any, *args: Any) -> Any:
+        check_input(q_fn, obs)
+        return (jitted if hasattr(q_fn, "activations") else function)(q_fn, obs, *args)
+
+    return wrapper  # type: ignore[return-value]
+
+
 def full_precision(function: F) -> F:
     """Keeps a measurement in true float32. A GPU would use TF32 and a TPU bfloat16."""
 

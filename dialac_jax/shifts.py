@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 from dialac_jax.errors import DialacError, check_choice, check_range
 from dialac_jax.geometry import l2_norm
 from dialac_jax.perturbation import Perturbation, Perturbed, budget, judge, perturbable, receivable
-from dialac_jax.qfunction import GREY_LEVELS, QFunction, full_precision, is_image
+from dialac_jax.qfunction import GREY_LEVELS, QFunction, compiled, full_precision, is_image
 
 # The luminance quantisation steps of the JPEG standard (ITU-T T.81, table K.1).
 JPEG_STEPS = np.array([
@@ -35,12 +35,13 @@ _BLOCK = 8
 def shift(transform: Callable[[Array, Array], Array], uint8: bool = False) -> Perturbation:
     """Makes a perturbation from `transform(key, obs)`: clipped, perhaps rounded, then judged."""
 
+    @compiled
     @full_precision
-    def apply(key: Array, q_fn: QFunction, obs: ArrayLike) -> Perturbed:
+    def apply(q_fn: QFunction, obs: ArrayLike, key: Array) -> Perturbed:
         clean = perturbable(q_fn, obs)
         return judge(q_fn, clean, receivable(q_fn, transform(key, clean), uint8))
 
-    return apply
+    return lambda key, q_fn, obs: apply(q_fn, obs, key)
 
 
 def blur(
@@ -74,7 +75,7 @@ def dct(quality: int = 85, *, uint8: bool = False) -> Perturbation:
     """JPEG's loss at a quality from 1 to 100: each 8 x 8 block's cosine transform is quantised."""
     check_range("quality", quality, 1, 100, whole=True)
     percent = 5000 // quality if quality < 50 else 200 - 2 * quality
-    steps = np.float32(np.clip((JPEG_STEPS * percent + 50) // 100, 1, 255))
+    steps = np.array(np.clip((JPEG_STEPS * percent + 50) // 100, 1, 255), np.float32)
     return _image_shift("dct", lambda x: _quantise_blocks(x, steps), uint8)
 
 
@@ -134,7 +135,7 @@ def _gaussian(image: Array, sigma: float) -> Array:
     def smoother(length: int) -> np.ndarray:
         mirrored = np.pad(np.eye(length), ((radius, radius), (0, 0)), "symmetric")
         windows = np.lib.stride_tricks.sliding_window_view(mirrored, len(taps), axis=0)
-        return np.float32(windows @ taps / taps.sum())
+        return np.array(windows @ taps / taps.sum(), np.float32)
 
     return _on_both_axes(image, *map(smoother, image.shape[-2:]))
 
@@ -163,7 +164,7 @@ def _quantise_blocks(image: Array, steps: np.ndarray) -> Array:
     levels = _pad(image, (0, -height % _BLOCK), (0, -width % _BLOCK), "edge") * GREY_LEVELS - 128
     blocks = [side // _BLOCK for side in levels.shape[-2:]]
     basis = scipy.fft.dct(np.eye(_BLOCK), norm="ortho", axis=0)
-    rows, columns = (np.float32(np.kron(np.eye(count), basis)) for count in blocks)
+    rows, columns = (np.array(np.kron(np.eye(count), basis), np.float32) for count in blocks)
     table = np.broadcast_to(np.tile(steps, blocks), levels.shape)
     ratio = _on_both_axes(levels, rows, columns) / table
     # A flat block often lands exactly on a half, which JPEG rounds away from zero.

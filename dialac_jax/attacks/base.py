@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from dialac_jax.geometry import margin
 from dialac_jax.perturbation import Perturbed, judge, perturbable
-from dialac_jax.qfunction import QFunction, full_precision, preferences
+from dialac_jax.qfunction import QFunction, compiled, full_precision, preferences
 
 T = TypeVar("T")
 
@@ -93,8 +93,15 @@ class Attack:
     last_look: Callable[[QFunction, Target, Search], Best] = _nothing_more
     finish: Callable[[QFunction, Target, Array], Array] = as_found
 
-    @full_precision
     def __call__(self, key: Array, q_fn: QFunction, obs: ArrayLike) -> Perturbed:
+        return self._compiled(q_fn, obs, key)
+
+    @functools.cached_property
+    def _compiled(self) -> Callable[[QFunction, ArrayLike, Array], Perturbed]:
+        return compiled(self._apply)
+
+    @full_precision
+    def _apply(self, q_fn: QFunction, obs: ArrayLike, key: Array) -> Perturbed:
         target, search = self.start(q_fn, key, obs)
         advance = functools.partial(self.advance, q_fn, target)
         if self.stops_early:

@@ -16,8 +16,8 @@ from dialac_jax.qfunction import GREY_LEVELS, QFunction, input_bounds, preferenc
 
 CANDIDATES = 10
 
-_REFINING_STEPS = 3
-_PULL = 0.3
+_REFINING_STEPS = 1
+_PULL = 0.4
 _PATIENCE = 12
 _ROUNDING_ATTEMPTS = 40
 _BISECTIONS = 12
@@ -64,7 +64,7 @@ class _Walk(NamedTuple):
 
 
 def minimal_l2(
-    *, steps: int = 50, candidates: int = CANDIDATES, tolerance: float = 0.005, uint8: bool = False
+    *, steps: int = 50, candidates: int = CANDIDATES, tolerance: float = 0.01, uint8: bool = False
 ) -> Attack:
     """The quickest way to the nearest change of action: DeepFool's steps, within the bounds.
 
@@ -72,7 +72,7 @@ def minimal_l2(
     flip comes back unchanged.
 
     Args:
-        steps: the most that a state may take. Most need about five.
+        steps: the most that a state may take. Most need about three.
         candidates: how many of the next-best actions to consider.
         tolerance: it stops once it is past the boundary by at most this share of its distance.
         uint8: whether to go on until the flip holds on whole grey levels.

@@ -74,10 +74,11 @@ def tanh_adam(learning_rate: float) -> Descent:
 def fista(learning_rate: float, beta: float, steps: int) -> Descent:
     """The elastic-net attack's: a gradient step, shrinkage towards the clean value, extrapolation.
 
-    As in its authors' code, the threshold is β itself and not the rate times β, so λ = β / rate,
-    and the nearest point is the one with the least ‖δ‖₂² + β‖δ‖₁ (their "EN" rule). They judge the
-    shrunk point with a second forward pass. We judge the extrapolated one, whose Q-values the
-    gradient has already paid for, and keep it within the bounds.
+    As in its authors' code, the threshold is β itself and not the rate times β, so λ = β / rate.
+    The nearest point is the one with the least ‖δ‖₂² + λ‖δ‖₁: their "EN" rule, but with the weight
+    that the descent really uses in place of β. They judge the shrunk point with a second forward
+    pass. We judge the extrapolated one, whose Q-values the gradient has already paid for, and
+    keep it within the bounds.
     """
 
     def update(
@@ -94,6 +95,6 @@ def fista(learning_rate: float, beta: float, steps: int) -> Descent:
         return receivable(q_fn, shrunk + momentum * (shrunk - previous), False), shrunk
 
     def size(change: Array) -> Array:
-        return jnp.sum(change**2 + beta * jnp.abs(change))
+        return jnp.sum(change**2 + beta / learning_rate * jnp.abs(change))
 
     return Descent(lambda q_fn, clean: (clean, clean), update, size, beta / learning_rate)

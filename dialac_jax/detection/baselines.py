@@ -45,12 +45,17 @@ def _entropy(q_fn: QFunction, obs: Array) -> Array:
     return jax.scipy.special.entr(jax.nn.softmax(preferences(q_fn, as_float(obs)))).sum()
 
 
-def _second_order(q_fn: QFunction, obs: Array) -> Array:
+def second_order(q_fn: QFunction, obs: Array) -> Array:
     """Korkmaz and Brown-Cohen (2023): J(s + η) - J(s) - ∇J·η, with η = ε·sign(∇J) / ‖∇J‖₂."""
     s = as_float(obs)
     value, gradient = jax.value_and_grad(loss, 1)(q_fn, s, s)
     eta = _SECOND_ORDER_STEP * jnp.sign(gradient) / jnp.maximum(l2_norm(gradient), 1e-6)
     return loss(q_fn, s + eta, s) - value - jnp.sum(gradient * eta)
+
+
+def _tamed_second_order(q_fn: QFunction, obs: Array) -> Array:
+    """It spans many orders of magnitude, so a few states would swamp a mean of it."""
+    return jnp.arcsinh(second_order(q_fn, obs) / 1e-6)
 
 
 def _channel_means(q_fn: QFunction, obs: Array) -> list[Array]:
@@ -110,6 +115,6 @@ BASELINES = {
     "windowed_algorithm1": Detector(lambda q_fn, states: {}, _read_pair, _fold_window),
     "entropy": _two_sided("entropy", _entropy),
     "mahalanobis": Detector(_fit_channels, _read_channels, running_means),
-    "second_order": _two_sided("curvature", _second_order),
+    "second_order": _two_sided("curvature", _tamed_second_order),
     "pixels": Detector(_fit_pixels, _read_pixels, running_means, lambda signal: 1e-3),
 }

@@ -105,13 +105,13 @@ def describe_clean_play(
         reference,
         {},
         {},
-        jnp.inf,
+        jnp.array(jnp.inf),
         detector,
         states.shape[1:],
         steps,
         false_alarm_rate,
         digest_of(q_fn),
-    )  # type: ignore[arg-type]
+    )
 
 
 def set_threshold(monitor: Monitor, readings: Sequence[Readings]) -> Monitor:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from dialac_jax.qfunction import Activations, QFunction
 
@@ -44,9 +45,9 @@ def running_means(
     return means, means
 
 
-def fit_gaussian(name: str, samples: np.ndarray, ridge: float = 1e-4) -> Reference:
+def fit_gaussian(name: str, samples: ArrayLike, ridge: float = 1e-4) -> Reference:
     """The mean and a whitening matrix. The ridge keeps dead or duplicate features harmless."""
-    samples = np.nan_to_num(samples.astype(np.float64))
+    samples = np.nan_to_num(np.asarray(samples, np.float64))
     covariance = np.atleast_2d(np.cov(samples, rowvar=False))
     ridge = ridge * np.diag(covariance).mean() + 1e-12
     variances, axes = np.linalg.eigh(covariance + ridge * np.eye(len(covariance)))

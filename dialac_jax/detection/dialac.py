@@ -65,7 +65,7 @@ def algorithm1(
         reason = (
             reason or f"only {len(reference)} clean episodes have a correlation over {steps} steps"
         )
-    elif np.ptp(reference) == 0:
+    elif np.ptp(reference) < 1e-6:
         reason = reason or f"all clean episodes have the same correlation over {steps} steps"
     else:
         mean, deviation = reference.mean(), reference.std(ddof=1)

@@ -58,8 +58,7 @@ def find_game(name: str) -> Game:
     if task_id is None:
         raise unknown("game", name, (task.removesuffix("-v5") for task in atari))
     spec = envpool.make_spec(task_id)
-    with warnings.catch_warnings(action="ignore"):  # Gymnasium remarks on float64 bounds.
-        space, action_space, is_atari = spec.observation_space, spec.action_space, task_id in atari
+    space, action_space, is_atari = spec.observation_space, spec.action_space, task_id in atari
     if not hasattr(action_space, "n"):
         raise DialacError(f"{task_id} has no discrete set of actions, which Q-learning needs.")
     if not is_atari and len(space.shape or ()) != 1:
@@ -140,7 +139,10 @@ class Pool:
         return self.receive()
 
 
+@functools.cache
 def _envpool() -> Any:
     import envpool
 
+    # Gymnasium remarks on the float64 bounds that EnvPool gives it, at every new pool.
+    warnings.filterwarnings("ignore", ".*precision lowered by casting", module="gymnasium")
     return envpool

@@ -78,7 +78,7 @@ class Policy(struct.PyTreeNode):
     def bounds(self) -> tuple[ArrayLike, ArrayLike]:
         """The box that attacks keep an observation in."""
         if self.limits:
-            return np.float32(self.limits[0]), np.float32(self.limits[1])
+            return np.array(self.limits[0], np.float32), np.array(self.limits[1], np.float32)
         return (0.0, 1.0) if is_image(self.obs_shape) else (-np.inf, np.inf)
 
     @property

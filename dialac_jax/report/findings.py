@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dialac_jax.files import Json
 from dialac_jax.intervals import mean_interval
 from dialac_jax.policy.history import trained_steps
 from dialac_jax.report.results import Results, sign_of
@@ -19,7 +20,11 @@ _PAPER_CW = {
     "objective": "loss",
     "early_stop": False,
 }
-PAPER_SETTINGS = {"carlini_wagner": _PAPER_CW, "elastic_net": _PAPER_CW, "nesterov": {"steps": 100}}
+PAPER_SETTINGS: dict[str, Json] = {
+    "carlini_wagner": _PAPER_CW,
+    "elastic_net": _PAPER_CW,
+    "nesterov": {"steps": 100},
+}
 _OURS_ALONE = {
     "nesterov": ("decay", "step_size", "epsilon"),
     "elastic_net": ("beta",),

@@ -123,6 +123,8 @@ def read_conditions(entries: Mapping[str, Any], prefix: str = "conditions") -> l
             conditions += _expand(name, dict(entry))
         except DialacError as error:
             raise DialacError(f"{prefix}.{name}: {error}") from None
+        except TypeError as error:
+            raise DialacError(f"{prefix}.{name} has a value of the wrong type ({error}).") from None
     return conditions
 
 

@@ -169,9 +169,16 @@ def resolve(config: ConfigDict | Json, overrides: Mapping[str, Any] = {}) -> Exp
         flat, sep="."
     )
     nested |= traverse_util.unflatten_dict(conditions)
-    typed: Any = {name: type(record)(**nested[name]) for name, record in _SECTIONS.items()}
+    typed: Any = {name: _section(name, nested[name]) for name in _SECTIONS}
     typed |= {name: read_conditions(nested[name], name) for name in _CONDITION_SECTIONS}
     return Experiment(_plain(nested), **typed)
+
+
+def _section(name: str, values: Json) -> Any:
+    try:
+        return type(_SECTIONS[name])(**values)
+    except TypeError as error:  # A setting whose default is None has no type to be held to.
+        raise DialacError(f"{name} has a value of the wrong type ({error}).") from None
 
 
 def _parse(text: Any, current: Any) -> Any:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from dialac_jax import files
 from dialac_jax.batching import stack_padded
@@ -120,10 +121,10 @@ def _monitor_trials(
                 bar.update(bar.total - bar.n)
         return {"trace": name, "label": label}
 
-    def perturbed(c: Condition, made: protocol.Protocol, **options: object) -> protocol.Trial:
+    def perturbed(c: Condition, made: protocol.Protocol, **options: Any) -> protocol.Trial:
         return made.perturbed_trial(
             c.made_for(policy, lambda: made.clean_states), share=c.play["share"], **options
-        )  # type: ignore[arg-type]
+        )
 
     trials = [
         trial(

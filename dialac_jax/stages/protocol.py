@@ -130,7 +130,7 @@ class Protocol:
         return arrays
 
     def _rollout(self, episodes: int, **options: Any) -> Trace:
-        defaults = {
+        defaults: Json = {
             "max_steps": self.settings.max_steps,
             "seed": self.seed,
             "background": self.background,

@@ -98,6 +98,10 @@ def _arrays(path: Path) -> Iterator[tuple[str, Callable[[], np.ndarray]]]:
             )
 
 
+def _one_of(source: Callable[[], np.ndarray], episode: int) -> np.ndarray:
+    return source()[episode]
+
+
 def _episodes(
     name: str, source: Callable[[], np.ndarray], obs_shape: tuple[int, ...]
 ) -> list[Recording]:
@@ -122,9 +126,14 @@ def _episodes(
         return [Recording(name, (shape[0], *obs_shape), layout, source)]
     if layout := layouts.get(shape[2:]):
         return [
-            Recording(f"{name}[{i}]", (shape[1], *obs_shape), layout, lambda i=i: source()[i])
+            Recording(
+                f"{name}[{i}]",
+                (shape[1], *obs_shape),
+                layout,
+                functools.partial(_one_of, source, i),
+            )
             for i in range(shape[0])
-        ]  # type: ignore[misc]
+        ]
     wanted = ", ".join(str(("steps", *form)).replace("'", "") for form in layouts)
     raise DialacError(
         f"{name} has shape {shape}, and this policy needs one of {wanted}. In a .npz, "

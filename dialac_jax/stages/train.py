@@ -20,20 +20,25 @@ from dialac_jax.training import run
 from dialac_jax.training.checkpoint import Checkpoint
 from dialac_jax.training.replay import check_fits, replay_bytes
 
+TRAINED = "trained"
+
 # Round figures for one core, and for one accelerator. They serve only the first rough estimate.
 _EMULATOR_STEPS_A_SECOND, _CORE_FLOPS, _ACCELERATOR_FLOPS = 3_000, 1e11, 3e12
 _PASSES_A_SAMPLE = 4.6
 
 
 def given_policy(experiment: Experiment, game: Game, workdir: Workdir) -> Policy | None:
-    """The named or the bundled policy, or None where this experiment trains its own."""
+    """The named, the already trained or the bundled policy, or None where one must be trained."""
     if source := experiment.config["policy"]:
         return _load(source, experiment, game)
-    has_trained = any(
-        (workdir.path / name).exists() for name in (run.CHECKPOINT_FILE, run.POLICY_FILE)
-    )
-    if experiment.asks_for_training or has_trained or not (bundled := find_bundled(game.name)):
+    if experiment.asks_for_training:
         return None
+    if (workdir.path / run.POLICY_FILE).exists():
+        say(f"Using the policy that was trained in {workdir.path}.")
+        return load_policy(workdir.path, game.task_id).replace(name=TRAINED)
+    if (workdir.path / run.CHECKPOINT_FILE).exists() or not (bundled := find_bundled(game.name)):
+        return None
+    say(f"Using the bundled policy {bundled.stem}. CONFIG=cpu (--config cpu) trains a new one.")
     return load_policy(bundled, game.task_id)
 
 
@@ -52,7 +57,7 @@ def check_training(experiment: Experiment, game: Game, workdir: Workdir) -> None
 def trained_policy(experiment: Experiment, workdir: Workdir) -> Policy:
     if not (policy := run.finished_policy(workdir.path, experiment.train.steps)):
         raise DialacError(f"{workdir.path} has no finished policy yet. Run `dialac train` first.")
-    return policy.replace(name="trained")
+    return policy.replace(name=TRAINED)
 
 
 def train(experiment: Experiment, game: Game, workdir: Workdir) -> Policy:

@@ -103,8 +103,8 @@ def td_loss(
         for slots in (batch.slots, batch.next_slots)
     )
     targets = jax.vmap(double_q_target)(
-        batch.reward,
-        batch.discount,
+        jnp.asarray(batch.reward),
+        jnp.asarray(batch.discount),
         q_values(network, lax.stop_gradient(params), next_states),
         q_values(network, target_params, next_states),
     )

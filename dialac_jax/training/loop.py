@@ -39,7 +39,7 @@ def mean_frame(game: Game, policy: Policy, seed: int) -> np.ndarray:
     pool = Pool(game, [s.emulator_seed for s in streams], game.max_steps, policy.preprocessing)
     actions = streams[0].rng.integers(game.actions, size=(_MEAN_FRAME_STEPS, len(streams)))
     mean = np.mean([pool.step(row).obs.mean(0) for row in actions], axis=0)
-    return np.float32(mean.mean(0) / 255 if game.is_atari else mean)
+    return np.array(mean.mean(0) / 255 if game.is_atari else mean, np.float32)
 
 
 def training_steps(

@@ -128,7 +128,7 @@ def test_one_fista_iteration_by_hand():  # Pitfall 17
     )
     assert_allclose(shrunk, [0.62, 0.5, 0.42], rtol=1e-6)
     assert_allclose(ahead, [0.655, 0.5, 0.38], rtol=1e-6)
-    assert_allclose(descent.size(shrunk - clean), 0.12**2 + 0.08**2 + 0.02 * 0.2, rtol=1e-5)
+    assert_allclose(descent.size(shrunk - clean), 0.12**2 + 0.08**2 + 0.02 / 0.1 * 0.2, rtol=1e-5)
 
 
 @pytest.mark.parametrize("factory", MINIMAL)

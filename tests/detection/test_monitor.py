@@ -3,10 +3,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.signal
+import scipy.special
 from jax import lax
 
 import dialac_jax as dx
 from dialac_jax import detection
+from dialac_jax.detection.baselines import second_order
 from dialac_jax.detection.calibration import set_threshold
 from dialac_jax.detection.monitor import follow, read_episode
 from tests.support import KEY, always, linear, tiny_policy
@@ -119,7 +121,9 @@ def test_a_saved_monitor_works_and_refuses_another_policy(monitor, tmp_path):
 
 
 def test_degenerate_states_are_neither_nan_nor_a_silent_pass(monitor):
-    assert "frozen" in dx.detect(monitor, POLICY, np.repeat(game(100)[:1], STEPS, axis=0)).signals
+    stills = [dx.detect(monitor, POLICY, np.repeat(s[None], STEPS, axis=0)) for s in game(100)[:8]]
+    assert all(verdict.alarm for verdict in stills)
+    assert any(verdict.signals == ("frozen",) for verdict in stills)
 
     def gated(s):  # Ties, dead units and no gradient at all, once s is far out.
         return VECTOR_Q(jnp.where(jnp.abs(s) < 50, s, 0))
@@ -136,7 +140,9 @@ def test_degenerate_states_are_neither_nan_nor_a_silent_pass(monitor):
         dx.calibrate(always(0, 3), drifting(30, 0))
 
 
-@pytest.mark.parametrize("name", [name for name in detection.DETECTORS if name != "policy_signals"])
+@pytest.mark.parametrize(
+    "name", [name for name in detection.DETECTORS if name not in ("policy_signals", "second_order")]
+)
 def test_each_baseline_notices_a_gross_change(name):
     monitor = dx.calibrate(POLICY, [game(seed, 96) for seed in range(12)], 0.2, detector=name)
     static = np.random.default_rng(0).integers(0, 256, (96, *SHAPE), dtype=np.uint8)
@@ -145,6 +151,18 @@ def test_each_baseline_notices_a_gross_change(name):
         np.mean([dx.detect(monitor, POLICY, game(seed, 96)).alarm for seed in range(100, 110)])
         < 0.7
     )
+
+
+def test_the_second_order_test_measures_curvature():
+    def softplus(x):
+        return np.logaddexp(0, x)
+
+    # J = softplus(400 s - 1), and η = 1e-4 / ‖∇J‖ along s.
+    slope = 400 * scipy.special.expit(-1)
+    expected = softplus(400 * 1e-4 / slope - 1) - softplus(-1) - 1e-4
+    with jax.enable_x64():
+        found = second_order(lambda s: jnp.stack([1.0, 400 * s[0]]), jnp.zeros(1))
+    assert found == pytest.approx(expected, rel=1e-4)
 
 
 def test_it_names_the_kinds_that_it_was_shown_and_no_others(monitor):

@@ -140,7 +140,7 @@ def test_a_vector_agent_with_awkward_names_and_several_strengths(tmp_path):
     dx.save_policy(cartpole_policy(), path := tmp_path / f"{name}.safetensors")
     config = load_config("smoke")
     config.conditions[name] = condition("fgsm", ("closed_loop",), epsilon=(0.01, 0.5))
-    config.conditions["../up"] = condition("minimal_l2", ("offline",))
+    config.conditions["/up"] = condition("minimal_l2", ("offline",))
     folder = run_stages(config, {"game": "CartPole", "policy": str(path)}, tmp_path / "run")
     page = write_report(read_results(folder)).read_text()
     assert html.escape(name) in page

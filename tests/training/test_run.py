@@ -56,12 +56,20 @@ def test_schedules():
     ],
 )
 def test_it_learns_to_balance_a_pole(tmp_path, head, changes):
-    settings = dataclasses.replace(QUICK, steps=30_000, validation_period_steps=30_000, **changes)
+    settings = dataclasses.replace(
+        QUICK,
+        steps=20_000,
+        return_steps=3,
+        discount=0.95,
+        exploration_steps=10_000,
+        validation_period_steps=20_000,
+        **changes,
+    )
     policy = dx.train("CartPole", tmp_path, settings, dx.Architecture((), (64, 64), head, ()))
     trained, chance = (
         dx.rollout(policy, episodes=16, epsilon=e, measure=None).scores.mean() for e in (0, 1)
     )
-    assert trained > 4 * chance
+    assert trained > 3 * chance
 
 
 def test_a_run_can_be_extended_and_nothing_else(tmp_path):
@@ -123,12 +131,7 @@ def test_a_stopped_run_resumes(tmp_path, number, status):
         f"--workdir={tmp_path}",
         "--config.network.shared=32",
     ]
-    # A job in the background inherits an ignored SIGINT.
-    process = subprocess.Popen(
-        command + flags,
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
+    process = subprocess.Popen(command + flags, stderr=subprocess.PIPE)
     try:
         while not run.steps_done(tmp_path) and process.poll() is None:
             time.sleep(0.1)

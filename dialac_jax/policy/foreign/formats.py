@@ -147,7 +147,7 @@ def _tianshou(tensors: dict[str, Any]) -> Found:
 def _refuse_by_name(tensors: dict[str, Any]) -> None:
     """These would load, and then play on frames that they never saw."""
     for library, first in (("SA_DQN", "cnn.0"), ("SA_DQN", "0"), ("RADIAL", "model.0")):
-        if np.shape(tensors.get(f"{first}.weight"))[1:] == (1, 8, 8):
+        if np.shape(tensors.get(f"{first}.weight", 0))[1:] == (1, 8, 8):
             raise DialacError(
                 f"it is from {library}, "
                 "whose agents see one cropped frame and not EnvPool's stack of four"
