@@ -18,6 +18,7 @@ import dialac_jax as dx
 from benchmarks.common import reference_policies
 from dialac_jax import files
 from dialac_jax.detection import kinds
+from dialac_jax.detection.dialac import PRESENT
 from dialac_jax.report.tables import points
 from dialac_jax.stages.config import DiagnoseSettings, default_config, resolve
 from dialac_jax.stages.protocol import OURS, Protocol, alarm_steps, detection_scores
@@ -117,6 +118,28 @@ def standard(policy):
     }
 
 
+def whole_episodes(policy, made):
+    """Algorithm 1 as printed answers only at the end, so any answer counts as in time."""
+
+    def play(episodes, **options):
+        trace = dx.rollout(policy, episodes=episodes, max_steps=SETTINGS.max_steps, **options)
+        return dx.detection.Series(trace.measured.advantage, trace.measured.grad_norm, trace.mask)
+
+    clean, onsets, flagged = (
+        play(20, purpose="calibration"),
+        np.random.default_rng(0).integers(100, 601, 8),
+        {},
+    )
+    for label, perturbation in ({"clean": None} | made).items():
+        episodes = zip(*play(8, perturbation=perturbation, start_step=onsets), onsets, strict=True)
+        flagged[label] = [
+            dx.algorithm1(omega[on], g[on], clean).verdict == PRESENT
+            for omega, g, on, onset in episodes
+            if on.sum() > onset
+        ]
+    return flagged
+
+
 def hard(policy):
     def alarms(settings, **options):
         protocol = Protocol(policy, settings, detectors=[OURS], **options)
@@ -149,6 +172,7 @@ def hard(policy):
             "flipped": float(effect.flipped[effect.applied].mean()),
         }
     return {
+        "algorithm 1": whole_episodes(policy, perturbations(plain, uint8=True)),
         "sticky": alarms(FEWER, play={"sticky_probability": 0.25}),
         "whole games": alarms(
             dataclasses.replace(FEWER, max_steps=27_000, calibration_episodes=30)
@@ -231,6 +255,11 @@ def print_hard(results):
         row(
             name,
             *(f"{key}: {r[key][0]} of {r[key][1]} alarmed" for key in ("sticky", "whole games")),
+        )
+        row(
+            name,
+            "Algorithm 1",
+            *(f"{label}: {sum(v)} of {len(v)}" for label, v in r["algorithm 1"].items()),
         )
         for attacker, o in r["attackers"].items():
             row(

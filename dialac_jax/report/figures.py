@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from dialac_jax.files import Json
 from dialac_jax.qfunction import GREY_LEVELS
 from dialac_jax.report.results import Measured, Results
+from dialac_jax.report.tables import three_digits
 from dialac_jax.stages import protocol, traces
 from dialac_jax.stages.workdir import Arrays
 
@@ -53,16 +54,14 @@ def scatter(results: Results, m: Measured) -> Figure:
         )
     title = m.unit.label if is_clean else f"{m.unit.label}, {m.unit.mode.replace('_', ' ')}"
     axes[0].set(title=title, xlabel="gradient norm G", ylabel="average advantage Ω")
-    if not is_clean:
-        for handle in figure.legend(
-            loc="outside lower center", ncols=2, markerscale=2.5
-        ).legend_handles:
-            handle.set_alpha(1)  # type: ignore[union-attr]
+    legend: Any = figure.legend(loc="outside lower center", ncols=2, markerscale=2.5)
+    for handle in legend.legend_handles:
+        handle.set_alpha(1)
     return figure
 
 
 def example(label: str, arrays: Arrays) -> Figure:
-    figure, axes = _panels(3, (1.6, 1.95))
+    figure, axes = _panels(3, (1.8, 2.1))
     clean, seen = arrays["example_clean"], arrays["example_seen"]
     largest = float(np.abs(seen - clean).max())
     axes[0].imshow(clean, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
@@ -74,7 +73,7 @@ def example(label: str, arrays: Arrays) -> Figure:
         vmax=largest or 1,
         interpolation="nearest",
     )
-    captions = "clean", "perturbed", f"difference: ±{largest * GREY_LEVELS:.2g} levels"
+    captions = "clean", "perturbed", f"difference: ±{three_digits(largest * GREY_LEVELS)} levels"
     for ax, caption in zip(axes, captions, strict=True):
         ax.set(xticks=[], yticks=[], xlabel=caption)
         ax.spines[:].set(visible=True, color=GREY)

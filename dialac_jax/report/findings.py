@@ -50,12 +50,14 @@ def _playing(results: Results) -> Answer:
     detail = (
         f"Mean score over {len(own)} games. Random play scores {points(mean_interval(chance))}."
     )
+    if capped := results.games["capped"].sum():
+        detail += f" The step limit ended {capped} of its games."
     warning = weakness(own, chance)
     return Answer(
         "How well does it play?",
         points(mean_interval(own)),
         [detail],
-        warning and warning[0].upper() + warning[1:],
+        warning,
     )
 
 

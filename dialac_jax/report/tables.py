@@ -29,6 +29,10 @@ def interval(estimate: Estimate, form: str = ".2f") -> str:
     return f"{mean} [{low}, {high}]" if estimate.episodes > 1 else mean
 
 
+def three_digits(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
 def points(estimate: Estimate) -> str:
     return interval(estimate, ",.0f" if abs(estimate.mean) >= 100 else ".1f")
 
@@ -175,5 +179,7 @@ def _share(values: np.ndarray) -> str:
     return f"{known.mean():.0%}" if len(known := _known(values)) else NONE
 
 
-def _median(values: Any, form: str = ".3g") -> str:
-    return format(np.median(known), form) if len(known := _known(values)) else NONE
+def _median(values: Any, form: str = "") -> str:
+    if not len(known := _known(values)):
+        return NONE
+    return format(np.median(known), form) if form else three_digits(np.median(known))

@@ -18,7 +18,7 @@ from dialac_jax.policy.history import provenance
 from dialac_jax.policy.policy import Policy
 from dialac_jax.qfunction import GREY_LEVELS
 from dialac_jax.stages.conditions import condition, fitting_states, read_conditions
-from dialac_jax.stages.evaluate import weakness
+from dialac_jax.stages.evaluate import score_lines
 from dialac_jax.stages.recordings import open_recordings
 from dialac_jax.stages.terminal import progress_bar
 
@@ -69,12 +69,7 @@ def import_policy(policy: Policy, out: PathLike) -> Iterator[str]:
             rollout(policy, episodes=_CHECK_GAMES, epsilon=e, measure=None).scores
             for e in (0.01, 1.0)
         )
-        yield (
-            f"It scores {own.mean():,.1f} over {_CHECK_GAMES} games of {policy.game}. "
-            f"Random play scores {chance.mean():,.1f}."
-        )
-        if warning := weakness(own, chance):
-            yield f"Warning: {warning} Check the game and the import options."
+        yield from score_lines(own, chance)
     else:
         yield "It has not been played, as its game is unknown. Give --game to check its score."
     save_policy(policy, out)

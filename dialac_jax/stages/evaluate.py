@@ -46,8 +46,8 @@ def evaluate(experiment: Experiment, game: Game, policy: Policy, workdir: Workdi
     study = _Study(experiment.evaluate, experiment.seed, game, policy, workdir)
     for job in study.score_jobs():
         _run(job, workdir)
-    if warning := weakness(workdir.trace(GAMES)["scores"], workdir.trace(RANDOM_GAMES)["scores"]):
-        say(f"Warning: {warning}")
+    for line in score_lines(*(workdir.trace(name)["scores"] for name in (GAMES, RANDOM_GAMES))):
+        say(line)
     for note in notes:
         say(note)
 
@@ -85,16 +85,21 @@ def evaluate(experiment: Experiment, game: Game, policy: Policy, workdir: Workdi
     )
 
 
+def score_lines(scores: np.ndarray, random_scores: np.ndarray) -> list[str]:
+    """What a user should see of a policy before anything else."""
+    own, chance = scores.mean(), random_scores.mean()
+    line = f"It scores {own:,.1f} over {len(scores)} games. Random play scores {chance:,.1f}."
+    warning = weakness(scores, random_scores)
+    return [line, f"Warning: {warning}"] if warning else [line]
+
+
 def weakness(scores: np.ndarray, random_scores: np.ndarray) -> str | None:
     """A sentence for a policy whose mean score is not clear of random play's interval."""
     own, chance = mean_interval(scores), mean_interval(random_scores)
     if own.mean > chance.mean and not own.low <= chance.high:
         return None
     how = "no better than" if own.mean <= chance.mean else "not clearly better than"
-    return (
-        f"this policy scores {own.mean:,.1f}, {how} random play's {chance.mean:,.1f}. "
-        "Its results may say little about a trained agent."
-    )
+    return f"This policy is {how} random play, so its results may say little about a trained agent."
 
 
 def _run(job: _Job, workdir: Workdir) -> None:

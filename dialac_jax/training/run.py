@@ -130,8 +130,6 @@ def check_run(
         return recipe
     stored = files.load_header(folder / CHECKPOINT_FILE, "checkpoint")
     before, now = (traverse_util.flatten_dict(r, sep=".") for r in (stored["recipe"], recipe))
-    # A setting that an older checkpoint lacks had its default.
-    before = {f"train.{k}": v for k, v in dataclasses.asdict(TrainSettings()).items()} | before
     for name in sorted({*before, *now} - {"train.steps"}):
         if before.get(name) != now.get(name):
             raise DialacError(
