@@ -129,7 +129,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
         flag("--game", help="such as TimePilot")
         flag(
             "--config",
-            help="an experiment's name (default, smoke, cpu, prior, gpu, paper, vanilla) or file",
+            help="an experiment's name (default, smoke, cpu, prior, gpu, ...) or file",
         )
         flag(
             "--policy",

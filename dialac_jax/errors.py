@@ -32,13 +32,13 @@ def check_range(
 ) -> None:
     """Refuses anything but a finite number from `low` to `high`, both included."""
     kind = numbers.Integral if whole else numbers.Real
-    if isinstance(value, bool) or not isinstance(value, kind) or not math.isfinite(value):  # type: ignore[arg-type]
+    if isinstance(value, bool) or not isinstance(value, kind) or not math.isfinite(value):
         raise DialacError(
             f"{name} must be a {'whole' if whole else 'finite'} number, not {value!r}."
         )
     if not low <= value <= high:  # type: ignore[operator]
         allowed = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-        nearest = low if value < low else high  # type: ignore[operator]
+        nearest = low if value < low else high
         raise DialacError(
             f"{name} must be {allowed}, not {value}. The nearest valid is {nearest:g}."
         )

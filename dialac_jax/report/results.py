@@ -11,7 +11,7 @@ from dialac_jax.files import Json, PathLike
 from dialac_jax.intervals import Estimate, mean_interval
 from dialac_jax.stages import protocol
 from dialac_jax.stages.conditions import CLEAN, CLOSED_LOOP, OFFLINE
-from dialac_jax.stages.evaluate import GAMES, RANDOM_GAMES
+from dialac_jax.stages.jobs import GAMES, RANDOM_GAMES
 from dialac_jax.stages.traces import Unit
 from dialac_jax.stages.workdir import CONFIG, DIAGNOSIS, EVALUATION, Arrays, Workdir, digest
 

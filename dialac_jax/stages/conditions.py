@@ -69,7 +69,7 @@ ATTACKS = (
 SHIFTS = (shifts.blur, shifts.brightness_contrast, shifts.dct, shifts.noise, mask)
 BUILT_IN: dict[str, Callable[..., Any]] = {
     factory.__name__: factory for factory in (*ATTACKS, *SHIFTS)
-}  # type: ignore[attr-defined, misc]
+}
 
 
 def condition(

@@ -17,7 +17,7 @@ from dialac_jax.qfunction import is_image
 from dialac_jax.stages import protocol, traces
 from dialac_jax.stages.conditions import CLEAN, OFFLINE, Condition, applicable
 from dialac_jax.stages.config import Experiment
-from dialac_jax.stages.evaluate import CALIBRATION
+from dialac_jax.stages.jobs import CALIBRATION
 from dialac_jax.stages.terminal import progress_bar, say
 from dialac_jax.stages.workdir import DIAGNOSIS, EVALUATION, Workdir, digest
 

@@ -1,50 +1,28 @@
 """The evaluate stage: plays each condition and stores its trace. Finished traces are kept."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from dialac_jax import attacks, files, perceptual
-from dialac_jax.attacks.driver import batch_size_for
-from dialac_jax.batching import map_states, stack_padded
+from dialac_jax import files
 from dialac_jax.files import Json
-from dialac_jax.geometry import probe
 from dialac_jax.intervals import mean_interval
-from dialac_jax.perturbation import Perturbation
-from dialac_jax.play import seeds
 from dialac_jax.play.environment import Game
-from dialac_jax.play.rollout import Trace, rollout
 from dialac_jax.policy.file import describe
 from dialac_jax.policy.policy import Policy
-from dialac_jax.qfunction import host_floats
 from dialac_jax.stages import traces
-from dialac_jax.stages.conditions import CLEAN, CLOSED_LOOP, Condition, applicable, fitting_states
-from dialac_jax.stages.config import EvaluateSettings, Experiment
+from dialac_jax.stages.conditions import CLEAN, CLOSED_LOOP, applicable
+from dialac_jax.stages.config import Experiment
+from dialac_jax.stages.jobs import GAMES, RANDOM_GAMES, Job, Jobs
 from dialac_jax.stages.terminal import progress_bar, say
 from dialac_jax.stages.traces import Unit
-from dialac_jax.stages.workdir import DIAGNOSIS, EVALUATION, Arrays, Workdir
-
-GAMES, RANDOM_GAMES, CALIBRATION = "games", "random-games", "calibration"
-
-Advance = Callable[[int], object]
-
-
-class _Job(NamedTuple):
-    trace: str
-    title: str
-    inputs: Json
-    total: int
-    compute: Callable[[Advance], Arrays]
+from dialac_jax.stages.workdir import DIAGNOSIS, EVALUATION, Workdir
 
 
 def evaluate(experiment: Experiment, game: Game, policy: Policy, workdir: Workdir) -> None:
     conditions, notes = applicable(experiment.conditions, policy)
-    study = _Study(experiment.evaluate, experiment.seed, game, policy, workdir)
-    for job in study.score_jobs():
+    maker = Jobs(experiment.evaluate, experiment.seed, game, policy, workdir)
+    for job in maker.score_jobs():
         _run(job, workdir)
     for line in score_lines(*(workdir.trace(name)["scores"] for name in (GAMES, RANDOM_GAMES))):
         say(line)
@@ -52,12 +30,12 @@ def evaluate(experiment: Experiment, game: Game, policy: Policy, workdir: Workdi
         say(note)
 
     units = [Unit(CLEAN, CLEAN, CLOSED_LOOP)]
-    jobs = study.clean_jobs()
+    jobs = maker.clean_jobs()
     for c in conditions:
         for mode in c.modes:
             name = "-".join(str(part) for part in (c.name, c.strength, mode) if part is not None)
             units.append(Unit(name, c.name, mode, c.function, c.swept, c.strength))
-            jobs.append(study.condition_job(c, units[-1]))
+            jobs.append(maker.condition_job(c, units[-1]))
     for job in jobs:
         _run(job, workdir)
 
@@ -102,7 +80,7 @@ def weakness(scores: np.ndarray, random_scores: np.ndarray) -> str | None:
     return f"This policy is {how} random play, so its results may say little about a trained agent."
 
 
-def _run(job: _Job, workdir: Workdir) -> None:
+def _run(job: Job, workdir: Workdir) -> None:
     if not workdir.holds(job.trace, job.inputs):
         workdir.outdate(EVALUATION, DIAGNOSIS)
         with progress_bar(job.title, job.total) as bar:
@@ -114,153 +92,7 @@ def _game_rows(about: Json, workdir: Workdir) -> list[Json]:
     rows = []
     for name, player in ((GAMES, about["policy"]), (RANDOM_GAMES, "random")):
         games = workdir.trace(name)
-        for i, (steps, score, capped) in enumerate(
-            zip(games["steps"], games["scores"], games["capped"], strict=True)
-        ):
-            rows.append(
-                about
-                | {"policy": player, "episode": i, "steps": steps, "score": score, "capped": capped}
-            )
+        for i, score in enumerate(games["scores"]):
+            outcome = {"steps": games["steps"][i], "score": score, "capped": games["capped"][i]}
+            rows.append(about | {"policy": player, "episode": i} | outcome)
     return rows
-
-
-@dataclasses.dataclass
-class _Study:
-    """Makes the stage's jobs. A job's `inputs` are all that its result depends on."""
-
-    settings: EvaluateSettings
-    seed: int
-    game: Game
-    policy: Policy
-    workdir: Workdir
-
-    def __post_init__(self) -> None:
-        self._made: dict[tuple[str, Any], Perturbation] = {}
-        self._digest = self.policy.digest()
-        folder = self.settings.lpips_folder
-        self._lpips = perceptual.load_lpips(folder) if folder and self.game.is_atari else None
-
-    def score_jobs(self) -> list[_Job]:
-        whole = {
-            "episodes": self.settings.games,
-            "max_steps": min(self.settings.game_max_steps, self.game.max_steps),
-        }
-        random = self._play_job(
-            RANDOM_GAMES, "random play, whole games", **whole, epsilon=1.0, measure=None
-        )
-        no_weights = random.inputs | {"policy": dataclasses.asdict(self.policy.preprocessing)}
-        return [
-            self._play_job(GAMES, "the policy, whole games", **whole, measure=None),
-            random._replace(inputs=no_weights),
-        ]
-
-    def clean_jobs(self) -> list[_Job]:
-        episodes = self.settings.calibration_episodes
-        calibration = self._play_job(
-            CALIBRATION, "clean, for calibration", episodes=episodes, purpose="calibration"
-        )
-        return [calibration, self._play_job(CLEAN, CLEAN)]
-
-    def condition_job(self, c: Condition, unit: Unit) -> _Job:
-        title, options = f"{unit.label}, {unit.mode.replace('_', ' ')}", self._options()
-        inputs = self._inputs(options) | {
-            "function": c.function,
-            "settings": c.settings,
-            "source": c.source_digest,
-        }
-        if unit.mode == CLOSED_LOOP:
-
-            def play(advance: Advance) -> Arrays:
-                trace = self._play(**c.play, perturbation=self._perturbation(c), progress=advance)
-                return traces.as_arrays(trace) | self._example(c)
-
-            return _Job(
-                unit.trace, title, inputs | c.play, options["episodes"] * options["max_steps"], play
-            )
-        inputs |= {
-            "states": self.settings.offline_states,
-            "lpips": self._lpips and perceptual.DESCRIPTION,
-        }
-        total = options["episodes"] * self.settings.offline_states
-        return _Job(unit.trace, title, inputs, total, functools.partial(self._offline, c))
-
-    def _options(self, **changes: Any) -> Json:
-        max_steps = min(self.settings.max_steps, self.game.max_steps)
-        return {
-            "episodes": self.settings.episodes,
-            "max_steps": max_steps,
-            "seed": self.seed,
-            "epsilon": self.settings.epsilon,
-            **changes,
-        }
-
-    def _inputs(self, options: Json) -> Json:
-        return {"game": self.game.name, "policy": self._digest, **options}
-
-    def _play(self, **changes: Any) -> Trace:
-        return rollout(self.policy, self.game.task_id, **self._options(**changes))
-
-    def _play_job(self, name: str, title: str, **changes: Any) -> _Job:
-        options = self._options(**changes)
-        total = options["episodes"] * options["max_steps"]
-        return _Job(
-            name,
-            title,
-            self._inputs(options),
-            total,
-            lambda advance: traces.as_arrays(self._play(**changes, progress=advance)),
-        )
-
-    @functools.cached_property
-    def _states(self) -> list[np.ndarray]:
-        """Evenly spaced states of each clean episode. Replaying is cheaper than storing them."""
-        steps, width = self.workdir.trace(CLEAN)["steps"], self._options()["max_steps"]
-        return (
-            self._play(
-                keep_obs=traces.evenly_spaced(steps, self.settings.offline_states, width),
-                measure=None,
-            ).obs
-            or []
-        )
-
-    def _perturbation(self, c: Condition) -> Perturbation:
-        states = functools.partial(fitting_states, self.policy, **self._options())
-        if (c.name, c.strength) not in self._made:
-            self._made[c.name, c.strength] = c.made_for(self.policy, states)
-        return self._made[c.name, c.strength]
-
-    def _offline(self, c: Condition, advance: Advance) -> Arrays:
-        episodes = []
-        for i, states in enumerate(self._states):
-            key = jax.random.key(seeds.stream(self.seed, "evaluation", i).emulator_seed)
-            out = attacks.run(self._perturbation(c), key, self.policy, states, progress=advance)
-            clean = map_states(probe, self.policy, states)
-            arrays = {**map_states(probe, self.policy, out.obs)._asdict(), **out._asdict()}
-            arrays |= {
-                "clean_advantage": clean.advantage,
-                "clean_grad_norm": clean.grad_norm,
-                "applied": np.ones(len(states), bool),
-            }
-            if self._lpips:
-                arrays["lpips"] = perceptual.distances(self._lpips, states, out.obs)
-            del arrays["obs"]
-            episodes.append(arrays)
-        return {
-            "steps": np.array([len(states) for states in self._states]),
-            **stack_padded(episodes),
-            **self._example(c),
-        }
-
-    def _example(self, c: Condition) -> Arrays:
-        """The most changed frame of a state in the middle of the first episode."""
-        if not self.game.is_atari:
-            return {}
-        states = self._states[0][len(self._states[0]) // 2 :]
-        # The batch size that the episodes use, so that nothing is compiled for this alone.
-        size = batch_size_for(self._perturbation(c), len(self._states[0]))
-        seen = attacks.run(
-            self._perturbation(c), jax.random.key(0), self.policy, states[:1], batch_size=size
-        ).obs[0]
-        clean = host_floats(states[0])
-        frame = np.abs(seen - clean).sum((1, 2)).argmax()
-        return {"example_clean": clean[frame], "example_seen": np.asarray(seen[frame])}

@@ -12,7 +12,7 @@ from dialac_jax.perceptual import load_lpips
 from dialac_jax.play.environment import Game, find_game
 from dialac_jax.stages import train
 from dialac_jax.stages.conditions import applicable
-from dialac_jax.stages.config import load_config, resolve
+from dialac_jax.stages.config import Experiment, load_config, resolve
 from dialac_jax.stages.diagnose import diagnose
 from dialac_jax.stages.evaluate import evaluate
 from dialac_jax.stages.workdir import CONFIG, Workdir
@@ -36,24 +36,7 @@ def run_stages(
     """
     for stage in stages:
         check_choice("stage", stage, STAGES)
-    source = config or "default"
-    experiment = (
-        resolve(load_config(source) if isinstance(source, str) else source, overrides)
-        if config or not workdir
-        else None
-    )
-    folder = Workdir(Path(workdir).expanduser() if workdir else _default_folder(source, experiment))
-    stored = folder.read(CONFIG)["config"] if (folder.path / CONFIG).exists() else {}
-    if stored and not config and not ("game" in overrides and "train" in stages):
-        experiment = resolve(stored, overrides)
-    experiment = experiment or resolve(load_config("default"), overrides)
-    game = _game(experiment.config["game"] or stored.get("game"))
-    experiment.config["game"] = game.name
-    if stored and stored["game"] != game.name:
-        raise DialacError(
-            f"{folder.path} holds results for {stored['game']}. "
-            f"Choose another work directory for {game.name}."
-        )
+    experiment, game, folder = _locate(config, overrides, workdir, "train" in stages)
 
     policy = None if tuple(stages) == ("train",) else train.given_policy(experiment, game, folder)
     if policy is None:
@@ -74,13 +57,34 @@ def run_stages(
     return folder.path
 
 
+def _locate(
+    config: str | ConfigDict | None,
+    overrides: Mapping[str, Any],
+    workdir: PathLike | None,
+    may_train: bool,
+) -> tuple[Experiment, Game, Workdir]:
+    source = config or "default"
+    chosen = load_config(source) if isinstance(source, str) else source
+    if workdir is None:
+        named = resolve(chosen, overrides).config
+        label = Path(source).stem if isinstance(source, str) else "custom"
+        parts = _game(named["game"]).name, label, Path(named["policy"]).stem
+        workdir = Path("runs", "-".join(filter(None, parts)))
+    folder = Workdir(Path(workdir).expanduser())
+    stored = folder.read(CONFIG)["config"] if (folder.path / CONFIG).exists() else {}
+    goes_on = stored and not config and not ("game" in overrides and may_train)
+    experiment = resolve(stored if goes_on else chosen, overrides)
+    game = _game(experiment.config["game"] or stored.get("game"))
+    if stored and stored["game"] != game.name:
+        raise DialacError(
+            f"{folder.path} holds results for {stored['game']}. "
+            f"Choose another work directory for {game.name}."
+        )
+    experiment.config["game"] = game.name
+    return experiment, game, folder
+
+
 def _game(name: str | None) -> Game:
     if not name:
         raise DialacError("Name a game: --game TimePilot, or GAME=TimePilot for make.")
     return find_game(name)
-
-
-def _default_folder(source: str | ConfigDict, experiment: Any) -> Path:
-    game, policy = _game(experiment.config["game"]).name, Path(experiment.config["policy"]).stem
-    parts = game, Path(source).stem if isinstance(source, str) else "custom", policy
-    return Path("runs", "-".join(filter(None, parts)))
