@@ -68,7 +68,8 @@ def margin(q: Array, action: Array) -> Array:
 
 def l2_norm(x: Array) -> Array:
     """The Euclidean norm, with a gradient of zero instead of NaN at zero."""
-    squares = jnp.sum(jnp.square(x))
+    # XLA sums a flat array faster than an image, and would otherwise undo the flattening.
+    squares = jnp.square(jax.lax.optimization_barrier(x.ravel())).sum()
     return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
 
 

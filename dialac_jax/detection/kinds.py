@@ -19,7 +19,7 @@ from dialac_jax.qfunction import QFunction
 
 UNKNOWN = "unknown"
 WINDOW = 32  # Steps from the alarm on.
-_MARGIN = 2.0  # A window this much further from a kind than any of its own is unknown.
+_MARGIN = 2.5  # A window this much further from a kind than any of its own is unknown.
 
 
 class Kinds(NamedTuple):
@@ -56,7 +56,7 @@ def fit_kinds(labelled: Mapping[str, Sequence[np.ndarray]]) -> Kinds:
         raise DialacError("Naming kinds needs at least two labelled runs of each.")
     steps = [np.concatenate(runs) for runs in labelled.values()]
     deviations = np.concatenate([kind - kind.mean(0) for kind in steps])
-    scale = np.concatenate(steps).std(0) + 1e-6  # So that one ridge suits every feature.
+    scale = np.concatenate(steps).std(0) + 0.05  # So that one ridge suits every feature.
     whiten = fit_gaussian("", deviations / scale, ridge=0.01)["/whiten"] / scale[:, None]
     centres, radii = np.stack([kind.mean(0) @ whiten for kind in steps]), []
     for centre, runs in zip(centres, labelled.values(), strict=True):

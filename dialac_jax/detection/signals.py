@@ -53,9 +53,14 @@ def first_layer(q_fn: Any, passed: Any) -> Array:
     return passed.first.reshape(-1, passed.first.shape[-1]) / q_fn.grey_level_response
 
 
+def _moved(reference: Reference, first: Array) -> Array:
+    """How far each position is from its usual value. The product is XLA's fastest such sum."""
+    return jnp.sqrt(jnp.square(first - reference["first/usual"]) @ jnp.ones(first.shape[-1]))
+
+
 def watched_positions(reference: Reference, first: Array, reach: float) -> Array:
     """Where a change of up to `reach` could count as faint or unfamiliar."""
-    moved = jnp.linalg.norm(first - reference["first/usual"], axis=-1)
+    moved = _moved(reference, first)
     faint = (moved - reach < _FAINT) & (reference["first/faint"] < _SELDOM)
     return faint | ((moved + reach > reference["first/furthest"]) & (moved - reach < _SPRITE))
 
@@ -104,7 +109,7 @@ def _read(reference: Reference, q_fn: QFunction, obs: Array) -> Readings:
     if "channels" in features:
         readings["channel drift"] = log_mahalanobis(reference, "channels", features["channels"])
     if "first" in features:
-        moved = jnp.linalg.norm(features["first"] - reference["first/usual"], axis=-1)
+        moved = _moved(reference, features["first"])
         # Only positions where clean play seldom makes a faint change can speak of one.
         faint = (moved > _ROUNDING) & (moved < _FAINT) & (reference["first/faint"] < _SELDOM)
         unfamiliar = (moved > reference["first/furthest"] + _ROUNDING) & (moved < _SPRITE)

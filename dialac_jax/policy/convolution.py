@@ -5,8 +5,11 @@ slow emitter handles, at about a tenth of the speed. So on a CPU we fold the str
 channels and spell the backward pass as one more forward convolution.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from dialac_jax.batching import on_cpu
@@ -67,10 +70,11 @@ def _image_tangent(tangent: Array, out: Array, image: Array, kernel: Array) -> A
 
 
 def _kernel_tangent(tangent: Array, out: Array, image: Array, kernel: Array) -> Array:
-    rows, columns, features = out.shape
-    taps = range(kernel.shape[0])
-    patches = [image[i : i + rows, j : j + columns] for i in taps for j in taps]
-    return jnp.concatenate(patches, -1) @ tangent.reshape(-1, features)
+    # One matrix product, because XLA's own convolution for this falls into the same trap.
+    (rows, columns, _), size = out.shape, kernel.shape[0]
+    products = image @ tangent.transpose(2, 0, 1, 3).reshape(image.shape[-1], -1)
+    taps = zip(np.ndindex(size, size), jnp.split(products, size**2, axis=-1), strict=True)
+    return functools.reduce(jnp.add, (tap[i : i + rows, j : j + columns] for (i, j), tap in taps))
 
 
 _unit_stride.defjvps(_image_tangent, _kernel_tangent)

@@ -82,7 +82,12 @@ def optimizer(settings: TrainSettings, rate: float | Array) -> optax.GradientTra
 
 
 def new_learner(settings: TrainSettings, params: Params) -> Learner:
-    return Learner(params, params, jax.jit(optimizer(settings, 0.0).init)(params))
+    return Learner(copied(params), copied(params), jax.jit(optimizer(settings, 0.0).init)(params))
+
+
+@jax.jit
+def copied(params: Params) -> Params:
+    return jax.tree.map(jnp.copy, params)
 
 
 def q_values(network: QNetwork, params: Params, states: Array) -> Array:
@@ -112,7 +117,7 @@ def td_loss(
     return jnp.sum(batch.weight * optax.huber_loss(taken, targets)), targets - taken
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
 def update(
     network: QNetwork,
     settings: TrainSettings,
@@ -121,22 +126,30 @@ def update(
     batch: Batch,
     rate: float,
 ) -> tuple[Learner, Array]:
-    """One step of the optimizer on the mean loss. Also returns each sample's TD error."""
+    """One step of the optimizer on the mean loss. Also returns each sample's TD error.
+
+    It reuses the memory of `learner`, which cannot be read afterwards.
+    """
     params, target_params, state = learner
     # The mean frame is never trained. Saying so lets both networks share the centred input.
     target_params = {**target_params, **{k: v for k, v in params.items() if k == "mean_frame"}}
 
+    def gradient(piece: Batch) -> tuple[Params, Array]:
+        return jax.grad(td_loss, has_aux=True)(params, target_params, network, frames, piece)
+
     def accumulate(total: Params, piece: Batch) -> tuple[Params, Array]:
-        grads, errors = jax.grad(td_loss, has_aux=True)(
-            params, target_params, network, frames, piece
-        )
-        return optax.tree.add_scale(total, 1 / settings.batch_size, grads), errors
+        grads, errors = gradient(piece)
+        return optax.tree.add(total, grads), errors
 
     # A CPU is much faster on pieces whose activations stay in its cache.
     most = _CPU_PIECE if on_cpu() else settings.batch_size
     size = max(n for n in range(1, most + 1) if settings.batch_size % n == 0)
-    pieces = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
-    grads, td_errors = lax.scan(accumulate, optax.tree.zeros_like(params), pieces)
+    if size == settings.batch_size:
+        grads, td_errors = gradient(batch)
+    else:
+        pieces = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
+        grads, td_errors = lax.scan(accumulate, optax.tree.zeros_like(params), pieces)
+    grads = optax.tree.scale(1 / settings.batch_size, grads)
     steps, state = optimizer(settings, rate).update(grads, state, params)
     stepped: Any = optax.apply_updates(params, steps)
     return Learner(stepped, learner.target_params, state), td_errors.ravel()

@@ -11,6 +11,7 @@ from dialac_jax.play.environment import Game, Pool
 from dialac_jax.policy.policy import Policy
 from dialac_jax.training.learner import (
     Learner,
+    copied,
     exploration_rate,
     greedy_actions,
     learning_rate,
@@ -53,6 +54,7 @@ def training_steps(
 ) -> Iterator[Progress]:
     """Trains from `step` to `settings.steps`, and yields after each step of all environments.
 
+    It takes over `learner`, and each one that it yields is valid until the next.
     Replay starts empty, also on resuming, so the first `warmup_steps` only fill it.
 
     Args:
@@ -97,6 +99,6 @@ def training_steps(
         obs, is_final, points = result.obs, result.ended, points + result.reward
         step += settings.envs
         if step % settings.target_period_steps < settings.envs:
-            learner = learner._replace(target_params=learner.params)
+            learner = learner._replace(target_params=copied(learner.params))
         yield Progress(step, learner, points[is_final])
         points[is_final] = 0
