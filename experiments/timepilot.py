@@ -15,8 +15,5 @@ from dialac_jax.stages.config import default_config
 def get_config() -> ConfigDict:
     config = default_config()
     config.train.update(rewards="root", life_penalty=2.0, death_lag_steps=73)
-    config.train.update(discount=0.96, return_steps=8, final_epsilon=0.05)
-    config.train.update(
-        learning_rate=6e-4, cooldown_share=0.6, capacity_steps=1_400_000, warmup_steps=40_000
-    )
+    config.train.update(discount=0.96, return_steps=8, final_epsilon=0.05, capacity_steps=700_000)
     return config
