@@ -48,7 +48,8 @@ def test_elastic_net_finds_the_known_optimum(seed):
     optimum = change(scipy.optimize.brentq(lambda c: np.abs(w) @ change(c) - gap, 0, 100))
     out = attacks.elastic_net()(KEY, q_fn, s)
     assert out.flipped
-    assert_allclose([out.l1, out.l2], [optimum.sum(), np.linalg.norm(optimum)], rtol=0.04)
+    assert 1 <= (out.l2**2 + out.l1) / np.sum(optimum**2 + optimum) < 1.01
+    assert_allclose(out.l1, optimum.sum(), rtol=0.03)
 
 
 @pytest.mark.parametrize("objective", ["margin", "loss"])
