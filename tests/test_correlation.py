@@ -65,11 +65,11 @@ def test_one_constant_episode_leaves_the_others_alone():  # Pitfall 28
 
 
 def test_intervals_cover_the_truth_on_autocorrelated_episodes():  # Pitfall 30
-    noise = np.random.default_rng(0).normal(size=(2, 300 * 8, 200))
+    noise = np.random.default_rng(0).normal(size=(2, 1000 * 8, 100))
     x, y = np.float32(scipy.signal.lfilter([1], [1, -0.95], noise))  # Independent, so ρ is 0.
-    studies = np.asarray(jax.vmap(dx.spearman)(x, y)).reshape(300, 8)
-    assert studies.std() > 3 / 200**0.5  # Counting steps as independent would be far too sure.
-    assert 0.91 <= np.mean([e.low <= 0 <= e.high for e in map(dx.mean_interval, studies)]) <= 0.98
+    studies = np.asarray(jax.vmap(dx.spearman)(x, y)).reshape(1000, 8)
+    assert studies.std() > 3 / 100**0.5  # Counting steps as independent would be far too sure.
+    assert 0.92 <= np.mean([e.low <= 0 <= e.high for e in map(dx.mean_interval, studies)]) <= 0.97
 
 
 def test_an_interval_leaves_out_undetermined_episodes():

@@ -52,15 +52,16 @@ def test_schedules():
     ("head", "changes"),
     [
         ("dueling", {}),
-        ("plain", {"priority_exponent": 0.6, "optimizer": "adam", "learning_rate": 3e-3}),
+        ("plain", {"priority_exponent": 0.6, "optimizer": "adam"}),
     ],
 )
 def test_it_learns_to_balance_a_pole(tmp_path, head, changes):
     settings = dataclasses.replace(
         QUICK,
         steps=20_000,
-        return_steps=3,
-        discount=0.95,
+        samples_per_step=16.0,
+        return_steps=5,
+        discount=0.98,
         exploration_steps=10_000,
         validation_period_steps=20_000,
         **changes,
@@ -69,7 +70,7 @@ def test_it_learns_to_balance_a_pole(tmp_path, head, changes):
     trained, chance = (
         dx.rollout(policy, episodes=16, epsilon=e, measure=None).scores.mean() for e in (0, 1)
     )
-    assert trained > 3 * chance
+    assert trained > 4 * chance
 
 
 def test_a_run_can_be_extended_and_nothing_else(tmp_path):
