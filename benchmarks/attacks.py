@@ -25,6 +25,7 @@ from benchmarks.common import (
 STATES, ITERATIONS = 32, 40
 BATCH_SIZES = (8, 16, 32, 64)
 PAPER = {"steps": 1000, "initial_const": 10}
+BUNDLED = ("Jamesbond", "Seaquest")
 KEY = jax.random.key(0)
 
 
@@ -93,9 +94,7 @@ def answers(names):
         (dx.attacks.elastic_net, 1, foolbox.attacks.EADAttack, PAPER),
         (dx.attacks.minimal_l2, 2, foolbox.attacks.L2DeepFoolAttack, {}),
     )
-    for policy in reference_policies() + [
-        dx.load_policy(name) for name in ("Jamesbond", "Seaquest")
-    ]:
+    for policy in reference_policies() + [dx.load_policy(name) for name in BUNDLED]:
         states = played_states(policy, STATES)
         run, flips = foolbox_runner(policy, states)
         for make_ours, norm, make_theirs, settings in rivals:

@@ -186,7 +186,7 @@ def first_memory(detector: str, readings: Any) -> Any:
 def first_state(monitor: Monitor, readings: Any) -> MonitorState:
     memory = first_memory(monitor.detector, readings)
     raised = {name: jnp.array(False) for name in (*monitor.usual, NOT_FINITE)}
-    return MonitorState(memory, jnp.array(0), jnp.array(-1), raised)
+    return MonitorState(memory, jnp.array(0, jnp.int32), jnp.array(-1, jnp.int32), raised)
 
 
 def advance(
@@ -219,17 +219,21 @@ def follow(
     padded = jax.tree.map(
         lambda x: pad_rows(np.asarray(x), count + -count % _CHUNK_STEPS), readings
     )
-    state, scores = _follow(monitor, state, padded, count)
+    state, scores = _follow(monitor, state or _first_state_for(monitor, padded), padded, count)
     return state, np.asarray(scores)[:count]
 
 
 @jax.jit
+def _first_state_for(monitor: Monitor, readings: Readings) -> MonitorState:
+    return first_state(monitor, jax.tree.map(lambda x: x[0], readings))
+
+
+@jax.jit
 def _follow(
-    monitor: Monitor, state: MonitorState | None, readings: Readings, count: int
+    monitor: Monitor, state: MonitorState, readings: Readings, count: int
 ) -> tuple[MonitorState, Array]:
     def step(old: MonitorState, row: tuple[Array, Readings]) -> tuple[MonitorState, Array]:
         new, score = advance(monitor, old, row[1])
         return jax.tree.map(lambda a, b: jnp.where(row[0] < count, a, b), new, old), score
 
-    state = state or first_state(monitor, jax.tree.map(lambda x: x[0], readings))
     return lax.scan(step, state, (jnp.arange(len(next(iter(readings.values())))), readings))

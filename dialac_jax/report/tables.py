@@ -68,7 +68,7 @@ def offline(results: Results) -> Table:
     for m in results.offline:
         row = {
             "Condition": m.unit.label,
-            "Change in ρ": interval(m.change, "+.2f"),
+            "Change in ρ": interval(m.change),
             "ρ is": DIRECTIONS[sign_of(m.change)],
         }
         row |= {"Clean ρ": interval(m.estimate("clean_spearman")), **_correlations(m)}
