@@ -2,7 +2,8 @@
 
     make experiment GAME=RoadRunner CONFIG=cpu
 
-The recipe is the trainer's defaults.
+The recipe is the trainer's defaults. Its 5M steps have not been run in full; docs/policies.md has
+its scores after 0.45M to 1M.
 """
 
 from ml_collections import ConfigDict

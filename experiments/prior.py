@@ -1,6 +1,8 @@
 """The "Prior" agent: `cpu` with a plain head and proportional prioritized replay, at the same cost.
 
 make experiment GAME=RoadRunner CONFIG=prior
+
+It has no measured Atari score yet.
 """
 
 from ml_collections import ConfigDict
