@@ -1,4 +1,6 @@
 # make experiment GAME=TimePilot [CONFIG=name] [POLICY=name-or-file] [WORKDIR=dir] [ARGS=flags]
+# make study [CONFIG=paper]
+# make audit GAME=BankHeist [VANILLA=name-or-file] [ROBUST=name-or-file]
 # On a GPU or TPU host, add ACCELERATOR=cuda12, cuda13 or tpu once.
 
 PYTHON ?= python3
@@ -9,15 +11,26 @@ RUNTIME := $(VENV)/.installed-$(or $(ACCELERATOR),cpu)
 # Make would expand a dollar sign in a file's name, and the shell nearly anything.
 quote = '$(subst ','\'',$(1))'
 flag = $(if $(value $(2)),--$(1)=$(call quote,$(value $(2))))
-unexport GAME CONFIG POLICY WORKDIR
+unexport GAME CONFIG POLICY WORKDIR VANILLA ROBUST
+FLAGS = $(call flag,game,GAME) $(call flag,config,CONFIG) $(call flag,workdir,WORKDIR) $(ARGS)
 
-.PHONY: experiment test lint bench
+.PHONY: experiment study audit test test-slurm lint bench
 
 experiment: $(RUNTIME)
-	@$(BIN)/dialac run $(call flag,game,GAME) $(call flag,config,CONFIG) $(call flag,policy,POLICY) $(call flag,workdir,WORKDIR) $(ARGS)
+	@$(BIN)/dialac run $(call flag,policy,POLICY) $(FLAGS)
+
+study: $(RUNTIME)
+	@$(BIN)/dialac study $(FLAGS)
+
+audit: $(RUNTIME)
+	@$(BIN)/dialac audit $(call flag,vanilla,VANILLA) $(call flag,robust,ROBUST) $(FLAGS)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+
+# Needs root, and Debian's slurmctld, slurmd, slurm-client and munge.
+test-slurm: $(VENV)/.installed-dev
+	tests/slurm/with_cluster.sh $(BIN)/pytest -q tests/slurm/check_slurm.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

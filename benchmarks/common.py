@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import dialac_jax as dx
-from dialac_jax.play.environment import available_cores
+from dialac_jax.play.environment import usable_cores
 from dialac_jax.qfunction import host_floats
 
 
@@ -19,7 +19,7 @@ def print_machine(*libraries):
         f"{name} {importlib.metadata.version(name)}" for name in ("jax", *libraries)
     )
     print(
-        f"Python {platform.python_version()}, {versions}; {available_cores()} cores, "
+        f"Python {platform.python_version()}, {versions}; {len(usable_cores())} cores, "
         f"{jax.devices()[0].device_kind}"
     )
 

@@ -7,19 +7,16 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from dialac_jax.devices import on_cpu, replicated, spread, whole_shares
 from dialac_jax.errors import DialacError
 from dialac_jax.qfunction import QFunction, as_pytree, check_input
 
 T = TypeVar("T")
 
 
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
-
-
 def largest_batch_size() -> int:
-    """Fits the cache of a CPU, or fills an accelerator."""
-    return 32 if on_cpu() else 1024
+    """Fits the cache of a CPU, or fills each accelerator."""
+    return 32 if on_cpu() else 1024 * jax.local_device_count()
 
 
 def default_batch_size(count: int) -> int:
@@ -35,20 +32,21 @@ def map_states(
 ) -> T:
     """`function(q_fn, *shared, *row)` for each row of the arrays, stacked on the host.
 
-    Only two batches are on the device at a time, so the arrays may be memory-mapped.
+    Each batch is spread over all local devices. Only two are on them at a time, so the arrays
+    may be memory-mapped.
 
         p = map_states(probe, policy, states)
     """
     count = len(arrays[0])
     if count == 0:
         raise DialacError("There are no states to work on.")
-    size = batch_size or default_batch_size(count)
-    q_fn = as_pytree(q_fn)
+    size = whole_shares(batch_size or default_batch_size(count))
+    constants = replicated((as_pytree(q_fn), *shared))
     results: list[Any] = []
     for start in range(0, count, size):
         rows = [pad_rows(array[start : start + size], size) for array in arrays]
         check_input(q_fn, rows[0], batched=True)
-        results.append(_map_batch(function, (q_fn, *shared), *rows))
+        results.append(_map_batch(function, constants, *rows))
         if len(results) > 1:  # Fetch the previous batch while this one runs.
             results[-2] = jax.tree.map(np.asarray, results[-2])
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
@@ -61,7 +59,7 @@ def pad_rows(array: Any, size: int) -> Any:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _map_batch(function: Callable[..., T], shared: tuple[Any, ...], *rows: Any) -> T:
-    return jax.vmap(functools.partial(function, *shared))(*rows)
+    return jax.vmap(functools.partial(function, *shared))(*spread(rows))
 
 
 def stack_padded(episodes: Sequence[T]) -> T:

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from dialac_jax import __version__
 from dialac_jax.errors import DialacError, unknown
 
-BAD_INPUT, PERTURBED, COULD_NOT_TELL, INTERRUPTED = 2, 3, 4, 130
+JOB_FAILED, BAD_INPUT, PERTURBED, COULD_NOT_TELL, INTERRUPTED = 1, 2, 3, 4, 130
 _OVERRIDE = "--config."
 _STAGE_HELP = {
     "run": "train if need be, evaluate, diagnose, and write the report",
@@ -19,6 +19,12 @@ _STAGE_HELP = {
     "evaluate": "play each condition and store its trace",
     "diagnose": "judge the traces, and try the monitor",
 }
+_SWEEP_HELP = {
+    "sweep": "run each combination of games, seeds and settings as a job, and join the results",
+    "study": "sweep DIAL-AC's six games, with a verdict on each of its claims",
+    "audit": "compare the Q-values of a vanilla and a robust policy",
+}
+_OVERRIDE_HELP = "Override any setting like this: --config.train.steps=1000000"
 _IMPORT_OPTIONS = ("input_scale", "quantiles", "support", "strides")
 
 
@@ -64,7 +70,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         else:
             flags.append(argument)
     args, extra = parser.parse_known_args(flags or ["--help"])
-    if extra or (overrides and args.name not in _STAGE_HELP):
+    if extra or (overrides and args.name not in _STAGE_HELP | _SWEEP_HELP):
         known = (
             f"--{name.replace('_', '-')}" for name in vars(args) if name not in ("name", "command")
         )
@@ -120,12 +126,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
         return flag
 
     for name, description in _STAGE_HELP.items():
-        flag = add(
-            name,
-            _stages,
-            description,
-            "Override any setting like this: --config.train.steps=1000000",
-        )
+        flag = add(name, _stages, description, _OVERRIDE_HELP)
         flag("--game", help="such as TimePilot")
         flag(
             "--config",
@@ -137,6 +138,18 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
             + ("to go on from" if name == "train" else "to study"),
         )
         flag("--workdir", help="default: runs/GAME-CONFIG")
+    for name, description in _SWEEP_HELP.items():
+        flag = add(name, _sweep, description, _OVERRIDE_HELP)
+        flag("--game", help="such as BankHeist" if name == "audit" else "one, or several: A,B")
+        flag("--config", help="an experiment's name or file", required=name == "sweep")
+        for side in ("vanilla", "robust") if name == "audit" else ():
+            flag(f"--{side}", metavar="POLICY", help=f"default: the bundled GAME-{side}")
+        flag("--workdir", help="default: runs/CONFIG, and for an audit runs/GAME-CONFIG")
+        flag("--workers", type=int, metavar="N", help="jobs at once. Default: one a GPU, or a core")
+        flag("--slurm", action="store_true", help="submit the jobs as an array, and return")
+        flag("--shard", metavar="I/N", help="run every N-th job from the I-th, counting from 0")
+        flag("--dry-run", action="store_true", help="list the jobs and their cost")
+    add("status", _status, "show where each job of a sweep stands")("--workdir", required=True)
     add("report", _report, "write the report again from a work directory")(
         "--workdir", required=True
     )
@@ -207,13 +220,43 @@ def _stages(args: argparse.Namespace) -> None:
         print(f"Work directory: {args.workdir}")
 
 
-def _report(args: argparse.Namespace) -> None:
-    from dialac_jax.report.page import summary, write_report
-    from dialac_jax.report.results import read_results
+def _sweep(args: argparse.Namespace) -> int:
+    from dialac_jax.sweep import launch, plan, views
 
-    results = read_results(args.workdir)
-    path = write_report(results)
-    print(f"\n{summary(results)}\n\nReport: {path}")
+    if args.slurm and (args.shard or args.workers):
+        raise DialacError("--slurm takes neither --shard nor --workers: Slurm places the jobs.")
+    overrides = args.overrides | ({"sweep.games": args.game} if args.game else {})
+    sides = {side: getattr(args, side, None) for side in ("vanilla", "robust")}
+    planned = plan.plan_command(args.name, args.config, overrides, sides)
+    args.workdir = folder = Path(args.workdir or planned.default_folder).expanduser()
+    jobs = launch.shard_of(planned.jobs, args.shard or "0/1")
+    if args.dry_run:
+        print(views.costs(folder, jobs))
+    elif args.slurm:
+        launch.submit_to_slurm(planned, folder)
+    else:
+        launch.run_locally(planned, folder, jobs, args.workers)
+        text, has_failures, is_over = views.progress(folder, [job.entry for job in jobs])
+        print(text)
+        if is_over:
+            _report(args)
+        return JOB_FAILED * has_failures
+    return 0
+
+
+def _status(args: argparse.Namespace) -> int:
+    from dialac_jax.sweep.views import progress
+
+    text, has_failures, _ = progress(Path(args.workdir).expanduser())
+    print(text)
+    return JOB_FAILED * has_failures
+
+
+def _report(args: argparse.Namespace) -> None:
+    from dialac_jax.report.page import write_report
+
+    path, summary = write_report(args.workdir)
+    print(f"\n{summary}\n\nReport: {path}")
 
 
 def _policy(args: argparse.Namespace) -> Any:

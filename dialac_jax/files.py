@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import secrets
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,21 +20,24 @@ PathLike = str | os.PathLike[str]
 Json = dict[str, Any]
 
 # A reader opens every version of its format up to this one.
-FORMAT_VERSIONS = {"policy": 1, "checkpoint": 1, "trace": 1, "monitor": 1, "workdir": 1}
+FORMAT_VERSIONS = {"policy": 1, "checkpoint": 1, "trace": 1, "monitor": 1, "workdir": 1, "sweep": 1}
 HEADER_KEY = "dialac_jax"
+PARTIAL = ".dialac-partial"
 
 
 def write_atomically(path: PathLike, content: bytes | str) -> None:
     """A reader sees the old file or the whole new one, whenever this process dies."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{secrets.token_hex(8)}{PARTIAL}")  # Two writers never share one.
     try:
         with partial.open("wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:  # A full disk's error names no file.
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
 
@@ -80,6 +84,11 @@ def read_json(path: PathLike) -> Any:
         return json.loads(Path(path).read_bytes())
     except ValueError as error:
         raise DialacError(f"{path} is not valid JSON ({error}).") from error
+
+
+def read_stamped(path: PathLike, kind: str) -> Json:
+    content = read_json(path)
+    return check_stamp(path, kind, content if isinstance(content, dict) else {})
 
 
 def write_csv(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:

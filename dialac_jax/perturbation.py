@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from dialac_jax.errors import DialacError
-from dialac_jax.geometry import greedy_action, l2_norm
+from dialac_jax.geometry.quantities import greedy_action, l2_norm
 from dialac_jax.qfunction import (
     QFunction,
     as_float,

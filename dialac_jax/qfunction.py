@@ -4,6 +4,7 @@ Any differentiable function serves. Ours also has `bounds` and `activations`, wh
 use where they exist.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -98,10 +99,24 @@ def preferences(q_fn: QFunction, obs: Array) -> Array:
     return forward(q_fn, obs).preferences
 
 
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Leafless:
+    """A bare function as a pytree, still with its `bounds` or `layers`."""
+
+    function: QFunction
+
+    def __call__(self, obs: Array) -> Array:
+        return self.function(obs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.function, name)
+
+
 def as_pytree(q_fn: QFunction) -> QFunction:
     """Lets a bare function be an argument of a jitted one, as a `Policy` can."""
     if jax.tree_util.all_leaves([q_fn]):
-        return jax.tree_util.Partial(q_fn)
+        return _Leafless(q_fn)
     return q_fn
 
 

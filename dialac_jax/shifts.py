@@ -14,7 +14,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from dialac_jax.errors import DialacError, check_choice, check_range
-from dialac_jax.geometry import l2_norm
+from dialac_jax.geometry.quantities import l2_norm
 from dialac_jax.perturbation import Perturbation, Perturbed, budget, judge, perturbable, receivable
 from dialac_jax.qfunction import GREY_LEVELS, QFunction, compiled, full_precision, is_image
 

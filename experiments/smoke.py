@@ -21,6 +21,7 @@ def get_config() -> ConfigDict:
     config.evaluate.update(
         games=8, game_max_steps=200, max_steps=60, calibration_episodes=8, offline_states=8
     )
+    config.evaluate.film_steps = 8
     config.diagnose.update(
         false_alarm_rate=0.2,
         calibration_episodes=12,

@@ -1,12 +1,14 @@
 """Small policies, and files as other libraries write them."""
 
 import collections
+import csv
 import functools
 import gzip
 import io
 import os
 import pickle
 import sys
+import time
 import types
 import zipfile
 from pathlib import Path
@@ -30,6 +32,24 @@ def reference(name):
     if not (folder := os.environ.get("DIALAC_REFERENCE_DIR")):
         pytest.skip("DIALAC_REFERENCE_DIR is unset")
     return Path(folder, name)
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def snapshot(folder, pattern="**/*"):
+    """When each file was last written."""
+    found = (path for path in folder.glob(pattern) if path.is_file())
+    return {str(path.relative_to(folder)): path.stat().st_mtime_ns for path in found}
+
+
+def wait_for(look, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+    return found
 
 
 @functools.cache

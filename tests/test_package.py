@@ -13,6 +13,7 @@ LAYERS = [
     {"errors", "files", "names"},
     {
         "qfunction",
+        "devices",
         "batching",
         "geometry",
         "correlation",
@@ -27,6 +28,7 @@ LAYERS = [
     {"training"},
     {"stages"},
     {"report"},
+    {"sweep"},
     {"cli", "__main__", "__init__"},
 ]
 LAYER_OF = {name: level for level, names in enumerate(LAYERS) for name in names} | {

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from dialac_jax.geometry import margin
+from dialac_jax.geometry.quantities import margin
 from dialac_jax.perturbation import Perturbed, judge, perturbable
 from dialac_jax.qfunction import QFunction, compiled, full_precision, preferences
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from dialac_jax.attacks.base import Attack, Best, Search, Target, as_found, select, slope, unit
 from dialac_jax.errors import check_range
-from dialac_jax.geometry import l2_norm, without
+from dialac_jax.geometry.quantities import l2_norm, without
 from dialac_jax.perturbation import receivable
 from dialac_jax.qfunction import GREY_LEVELS, QFunction, input_bounds, preferences
 

@@ -11,7 +11,7 @@ from jax import Array
 
 from dialac_jax.attacks.base import Attack, Best, Search, Target, slope, unit
 from dialac_jax.errors import DialacError, check_choice, check_range
-from dialac_jax.geometry import cross_entropy, l2_norm, margin
+from dialac_jax.geometry.quantities import cross_entropy, l2_norm, margin
 from dialac_jax.perturbation import budget, receivable
 from dialac_jax.qfunction import GREY_LEVELS, QFunction, input_bounds, preferences
 

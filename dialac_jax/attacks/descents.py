@@ -9,7 +9,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from dialac_jax.geometry import l2_norm
+from dialac_jax.geometry.quantities import l2_norm
 from dialac_jax.perturbation import receivable
 from dialac_jax.qfunction import QFunction, input_bounds
 

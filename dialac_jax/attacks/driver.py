@@ -14,7 +14,8 @@ import numpy as np
 from jax import Array
 
 from dialac_jax.attacks.base import Attack, Search, Target, select
-from dialac_jax.batching import default_batch_size, map_states, on_cpu, pad_rows
+from dialac_jax.batching import default_batch_size, map_states, pad_rows
+from dialac_jax.devices import on_cpu, replicated, spread, whole_shares
 from dialac_jax.perturbation import Perturbation, Perturbed
 from dialac_jax.qfunction import QFunction, as_pytree, check_input
 
@@ -51,12 +52,13 @@ def run_keyed(
     progress: Callable[[int], object] = lambda finished: None,
 ) -> Perturbed:
     """`run` with the raw words of a key for each state."""
-    size = batch_size or batch_size_for(attack, len(states))
+    size = whole_shares(batch_size or batch_size_for(attack, len(states)))
     if not (isinstance(attack, Attack) and attack.stops_early and len(states)):
         results = map_states(_keyed(attack), q_fn, states, key_data, batch_size=size)
         progress(len(states))
         return results
-    bests = _search_in_slots(attack, key_data, as_pytree(q_fn), states, size, progress)
+    q_fn = replicated(as_pytree(q_fn))
+    bests = _search_in_slots(attack, key_data, q_fn, states, size, progress)
     return map_states(attack.conclude, q_fn, states, bests, batch_size=size)
 
 
@@ -100,8 +102,12 @@ def _search_in_slots(
             owner[free] = admitted + np.arange(len(free))
             slots = _refill(slots, fresh, np.isin(np.arange(size), free), owner % size)
             admitted += len(free)
-        while len(owner) >= 2 * max((owner >= 0).sum(), _FEWEST_SLOTS):
-            keep = np.argsort(owner < 0, kind="stable")[: len(owner) // 2]
+        while (
+            len(owner)
+            > (half := whole_shares(len(owner) // 2))
+            >= max((owner >= 0).sum(), _FEWEST_SLOTS)
+        ):
+            keep = np.argsort(owner < 0, kind="stable")[:half]
             slots, owner = _take(slots, keep), owner[keep]
         slots = slots[0], _advance(attack, q_fn, *slots)
         finished = np.asarray(slots[1].done) & (owner >= 0)
@@ -115,19 +121,19 @@ def _search_in_slots(
 @functools.partial(jax.jit, static_argnums=0)
 def _start(attack: Attack, q_fn: QFunction, key_data: Array, states: Array) -> Slots:
     keys = jax.random.wrap_key_data(key_data)
-    return jax.vmap(functools.partial(attack.start, q_fn))(keys, states)
+    return spread(jax.vmap(functools.partial(attack.start, q_fn))(keys, spread(states)))
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
 def _advance(attack: Attack, q_fn: QFunction, target: Target, search: Search) -> Search:
-    return jax.vmap(functools.partial(attack.advance, q_fn))(target, search)
+    return spread(jax.vmap(functools.partial(attack.advance, q_fn))(target, search))
 
 
 @jax.jit
 def _take(slots: Slots, rows: np.ndarray) -> Slots:
-    return jax.tree.map(lambda leaf: leaf[rows], slots)
+    return spread(jax.tree.map(lambda leaf: leaf[rows], slots))
 
 
 @jax.jit
 def _refill(slots: Slots, fresh: Slots, replace: np.ndarray, rows: np.ndarray) -> Slots:
-    return jax.vmap(select)(jnp.asarray(replace), _take(fresh, rows), slots)
+    return spread(jax.vmap(select)(jnp.asarray(replace), _take(fresh, rows), slots))

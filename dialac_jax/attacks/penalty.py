@@ -19,7 +19,7 @@ from dialac_jax.attacks.base import Attack, Best, Search, Target, select, slope
 from dialac_jax.attacks.boundary import nearest_boundary, onto_grey_levels, usable
 from dialac_jax.attacks.descents import Descent, Pace, fista, tanh_adam
 from dialac_jax.errors import check_choice, check_range
-from dialac_jax.geometry import cross_entropy, l2_norm
+from dialac_jax.geometry.quantities import cross_entropy, l2_norm
 from dialac_jax.qfunction import QFunction
 
 PENALTIES = {

@@ -11,7 +11,7 @@ from jax import Array
 
 from dialac_jax.attacks.bounded import Ball
 from dialac_jax.errors import DialacError, check_range
-from dialac_jax.geometry import greedy_action, margin
+from dialac_jax.geometry.quantities import greedy_action, margin
 from dialac_jax.perturbation import budget, perturbable, receivable
 from dialac_jax.qfunction import QFunction, as_pytree, check_input, full_precision, preferences
 

@@ -21,7 +21,7 @@ from dialac_jax.detection.detector import (
     running_means,
 )
 from dialac_jax.errors import DialacError
-from dialac_jax.geometry import l2_norm, loss, probe
+from dialac_jax.geometry.quantities import l2_norm, loss, probe
 from dialac_jax.qfunction import QFunction, as_float, forward, preferences
 
 WINDOW = 64

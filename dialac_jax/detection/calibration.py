@@ -96,7 +96,7 @@ def describe_clean_play(
     # Some fitting episodes stay unseen here, so that `spread` shows how far new ones stray.
     seen = fitting_episodes[: len(fitting_episodes) * 2 // 3]
     stride = -(-sum(map(len, seen)) // _REFERENCE_STATES)
-    samples = [np.asarray(episode[::stride]) for episode in seen]
+    samples = [np.array(episode[::stride]) for episode in seen]
     if len({sample.dtype == np.uint8 for sample in samples}) > 1:
         samples = [host_floats(sample) for sample in samples]
     check_input(q_fn, states := np.concatenate(samples), batched=True)

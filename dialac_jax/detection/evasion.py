@@ -10,7 +10,7 @@ from dialac_jax.detection.detector import channel_means, log_mahalanobis
 from dialac_jax.detection.monitor import Monitor
 from dialac_jax.detection.signals import first_layer, watched_positions
 from dialac_jax.errors import DialacError, check_range
-from dialac_jax.geometry import cross_entropy, margin
+from dialac_jax.geometry.quantities import cross_entropy, margin
 from dialac_jax.perturbation import receivable
 from dialac_jax.qfunction import GREY_LEVELS, QFunction, forward
 

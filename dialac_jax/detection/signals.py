@@ -30,7 +30,7 @@ from dialac_jax.detection.detector import (
     log_mahalanobis,
     running_means,
 )
-from dialac_jax.geometry import margin, probe_with_activations
+from dialac_jax.geometry.quantities import margin, probe_with_activations
 from dialac_jax.qfunction import QFunction
 
 # Changes at a position of the first layer, in units of its response to ±1/255 noise.

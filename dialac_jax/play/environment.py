@@ -85,9 +85,10 @@ def check_plays(policy: Policy, game: Game) -> None:
         )
 
 
-def available_cores() -> int:
+def usable_cores() -> list[int]:
     """This process's share of the cores. EnvPool's own default counts the whole host."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    everything = range(os.cpu_count() or 1)
+    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else everything)
 
 
 class Pool:
@@ -112,7 +113,7 @@ class Pool:
         self._pool = _envpool().make_gymnasium(
             game.task_id,
             num_envs=len(seeds),
-            num_threads=min(len(seeds), available_cores()),
+            num_threads=min(len(seeds), len(usable_cores())),
             seed=list(seeds),
             max_episode_steps=max_steps,
             **(atari if game.is_atari else {}),

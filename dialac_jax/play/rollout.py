@@ -12,16 +12,19 @@ import numpy as np
 from jax import Array
 
 from dialac_jax.attacks.driver import run_keyed
-from dialac_jax.batching import map_states, on_cpu, stack_padded
-from dialac_jax.errors import DialacError, check_range
-from dialac_jax.geometry import probe
+from dialac_jax.batching import map_states, stack_padded
+from dialac_jax.devices import on_cpu, replicated
+from dialac_jax.errors import DialacError, check_choice, check_range
+from dialac_jax.geometry.quantities import probe
 from dialac_jax.perturbation import Perturbation
 from dialac_jax.play import seeds
 from dialac_jax.play.environment import Game, Pool, check_plays, find_game
 from dialac_jax.policy.policy import Policy, Preprocessing
-from dialac_jax.qfunction import QFunction, as_input, full_precision, host_floats
+from dialac_jax.qfunction import QFunction, as_input, as_pytree, full_precision, host_floats
 
 Measure = Callable[[QFunction, Array], Any]
+
+RANKS = {"second": 1, "worst": -1}  # Among the actions, from the best down.
 
 _CPU_BATCH = 8  # Small, because the last episodes of a wave play on with the rest as padding.
 _MOST_STEPS = 1_000_000
@@ -47,6 +50,8 @@ class Trace(NamedTuple):
         capped: whether `max_steps` ended it, rather than the game.
         actions: the action played, which is a random one with probability ε.
         rewards: the points that followed it.
+        life_lost: whether the game then reported a lost life.
+        greedy: whether the action was the greedy one.
         measured: what `measure` returned for the observation that the agent saw: a `Probe`.
         effect: None without a perturbation.
         obs: with `keep_obs`, one (steps, *observation shape) array for each episode. It holds the
@@ -58,6 +63,8 @@ class Trace(NamedTuple):
     capped: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
+    life_lost: np.ndarray
+    greedy: np.ndarray
     measured: Any
     effect: Effect | None
     obs: list[np.ndarray] | None
@@ -74,7 +81,8 @@ class _Plan(NamedTuple):
     emulator_seed: int
     key_word: int
     max_steps: int
-    random_action: np.ndarray  # -1 at the greedy steps.
+    fixed_action: np.ndarray  # -1 where the policy chooses.
+    rank: np.ndarray  # Of the action that it then chooses: 0 is the best.
     perturb: np.ndarray
     keep: np.ndarray
 
@@ -91,6 +99,9 @@ def rollout(
     start_step: int | np.ndarray = 0,
     share: float = 1.0,
     background: Perturbation | None = None,
+    modify: str = "second",
+    modify_share: float | np.ndarray = 0.0,
+    replay: np.ndarray | None = None,
     keep_obs: bool | np.ndarray = False,
     measure: Measure | None = probe,
     purpose: str = "evaluation",
@@ -111,6 +122,9 @@ def rollout(
         start_step: the first step that may be perturbed, for all episodes or for each.
         share: the chance that a step from then on is perturbed.
         background: applied at every step, after `perturbation`, as a sensor's noise would be.
+        modify: "second" or "worst": the action to take instead of the best.
+        modify_share: the chance of that at each step, for all episodes or for each.
+        replay: actions of (episodes, steps) to play, whatever the policy would do.
         keep_obs: whether to keep what the agent saw: 28 KB a step, or 113 KB as floats. An array
             of (episodes, steps) picks the steps to keep.
         measure: a function of the policy and one observation, or None to play only.
@@ -128,6 +142,12 @@ def rollout(
     for limit in (limits.min(), longest := limits.max().item()):
         check_range("max_steps", np.asarray(limit).item(), 1, _MOST_STEPS, whole=True)
     check_range("start_step", starts.min().item(), 0, whole=True)
+    check_choice("modify", modify, RANKS)
+    modified = np.broadcast_to(modify_share, episodes)
+    for chance in (modified.min(), modified.max()):
+        check_range("modify_share", chance.item(), 0, 1)
+    if replay is not None:
+        _check_replay(replay, episodes, longest, found)
     keeps = np.broadcast_to(keep_obs, (episodes, longest))
     preprocessing = getattr(policy, "preprocessing", Preprocessing())
     if sticky_probability is not None:
@@ -137,15 +157,16 @@ def rollout(
         emulator_seed, rng = seeds.stream(seed, purpose, first_episode + i)
         key_word = int(rng.integers(1 << 32))
         explore, action, perturb = rng.random((longest, 3)).T
-        random_action = np.where(explore < epsilon, (action * found.actions).astype(np.int32), -1)
+        fixed = np.where(explore < epsilon, (action * found.actions).astype(np.int32), -1)
+        fixed = fixed if replay is None else replay[i]
+        rank = RANKS[modify] * (rng.spawn(1)[0].random(longest) < modified[i])
         perturb = (perturb < share) & (np.arange(longest) >= starts[i])
-        return _Plan(emulator_seed, key_word, limits[i], random_action, perturb, keeps[i])
+        return _Plan(emulator_seed, key_word, limits[i], fixed, rank, perturb, keeps[i])
 
     played: list[_Episode] = []
     wave = _CPU_WAVE if on_cpu() else _ACCELERATOR_WAVE
-    agent = _Agent(
-        policy, measure, perturbation, background, min(_CPU_BATCH if on_cpu() else wave, episodes)
-    )
+    batch_size = min(_CPU_BATCH if on_cpu() else wave, episodes)
+    agent = _Agent(replicated(as_pytree(policy)), measure, perturbation, background, batch_size)
     for first in range(0, episodes, wave):
         plans = [plan(i) for i in range(first, min(first + wave, episodes))]
         pool = Pool(found, [p.emulator_seed for p in plans], longest, preprocessing)
@@ -171,11 +192,23 @@ def _game_for(policy: QFunction, name: str | None) -> Game:
     return game
 
 
+def _check_replay(actions: np.ndarray, episodes: int, steps: int, game: Game) -> None:
+    if actions.ndim != 2 or len(actions) != episodes or actions.shape[1] < steps:
+        raise DialacError(
+            f"replay must hold {episodes} episodes of {steps} steps, not shape {actions.shape}. "
+            "Give the `steps` of its trace as max_steps."
+        )
+    for action in (actions.min(), actions.max()):
+        check_range("A replayed action", action.item(), 0, game.actions - 1, whole=True)
+
+
 class _Row(NamedTuple):
     """One step of the episodes still playing, or all the steps of one episode."""
 
     actions: np.ndarray
     rewards: np.ndarray
+    life_lost: np.ndarray
+    greedy: np.ndarray
     measured: Any
     effect: Effect | None
 
@@ -220,12 +253,13 @@ class _Agent:
         return seen, effect
 
     def decide(self, seen: np.ndarray) -> tuple[np.ndarray, Any]:
+        """Each state's actions from the best down, and what was measured there."""
         q, measured = map_states(
             _looker(self.measure), self.policy, seen, batch_size=self.batch_size
         )
         if np.isnan(q).any():
             raise DialacError("The policy gave Q-values that are NaN, so it has no greedy action.")
-        return q.argmax(1), measured
+        return np.argsort(-q, axis=1, kind="stable"), measured
 
 
 @functools.lru_cache(maxsize=64)
@@ -243,7 +277,7 @@ def _play(
     pool: Pool, agent: _Agent, plans: list[_Plan], progress: Callable[[int], object]
 ) -> list[_Episode]:
     """Plays one episode in each environment. One that has ended is never stepped again."""
-    _, key_word, max_steps, random_action, perturb, keep = map(np.array, zip(*plans, strict=True))
+    _, key_word, max_steps, fixed, rank, perturb, keep = map(np.array, zip(*plans, strict=True))
     live, obs, capped = np.arange(len(plans)), pool.first_obs, np.zeros(len(plans), bool)
     rows: list[_Row] = []
     owners, kept = [], [[] for _ in plans]  # type: ignore[var-annotated]
@@ -251,13 +285,15 @@ def _play(
         t = len(rows)
         key_data = np.stack([key_word[live], np.full(len(live), t)], axis=1).astype(np.uint32)
         seen, effect = agent.see(obs, perturb[live, t], key_data)
-        greedy, measured = agent.decide(seen)
-        actions = np.where(random_action[live, t] < 0, greedy, random_action[live, t])
+        ranked, measured = agent.decide(seen)
+        chosen = ranked[np.arange(len(live)), rank[live, t]]
+        actions = np.where(fixed[live, t] < 0, chosen, fixed[live, t]).astype(np.int32)
         pool.send(actions, live)
         for i in np.flatnonzero(keep[live, t]):
             kept[live[i]].append(seen[i].copy())
         step = pool.receive()
-        rows.append(_Row(actions.astype(np.int32), np.array(step.reward), measured, effect))
+        outcome = np.array(step.reward), step.life_lost, actions == ranked[:, 0]
+        rows.append(_Row(actions, *outcome, measured, effect))
         owners.append(live)
         capped[live] = ~step.game_over & (t + 1 >= max_steps[live])
         ended = step.game_over | capped[live]

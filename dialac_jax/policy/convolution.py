@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dialac_jax.batching import on_cpu
+from dialac_jax.devices import on_cpu
 
 
 def convolve(image: Array, kernel: Array, stride: int) -> Array:

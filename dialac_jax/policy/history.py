@@ -7,6 +7,11 @@ def trained_steps(history: list[Json]) -> int:
     return sum(entry["train"]["steps"] for entry in history if entry["event"] == "training")
 
 
+def last_training(history: list[Json]) -> Json | None:
+    """The settings of the latest training, where it was ours."""
+    return next((e["train"] for e in reversed(history) if e["event"] == "training"), None)
+
+
 def training_curve(history: list[Json]) -> list[Json]:
     """The validations of every training, with steps counted from the start of the first."""
     return [point for entry in history for point in entry.get("curve", [])]
@@ -21,9 +26,14 @@ def provenance(history: list[Json]) -> list[str]:
                 f"Given on import: {name} = {value}." for name, value in entry["options"].items()
             ]
         else:
-            replay = "prioritized" if entry["train"]["priority_exponent"] else "uniform"
+            train = entry["train"]
+            replay = "prioritized" if train["priority_exponent"] else "uniform"
             lines.append(
-                f"Trained for {entry['train']['steps']:,} steps with {replay} replay, "
-                f"seed {entry['seed']}."
+                f"Trained for {train['steps']:,} steps with {replay} replay, seed {entry['seed']}."
             )
+            if train.get("robust_weight"):
+                lines[-1] += (
+                    f" SA-DDQN's regulariser had κ = {train['robust_weight']:g}, "
+                    f"ε = {train['robust_epsilon']:.3g} and the solver {train['robust_solver']}."
+                )
     return lines

@@ -1,6 +1,7 @@
 """The one family of Q-networks: convolutions, dense layers, then a plain or a dueling head."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import flax.linen as nn
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dialac_jax.errors import DialacError, check_fields, check_range, one_of, ranged
+from dialac_jax.geometry.bounds import Affine, Layers, Relu
 from dialac_jax.policy.convolution import convolve
 from dialac_jax.qfunction import Activations, as_float
 
@@ -117,6 +119,34 @@ class QNetwork(nn.Module):
     def _output(self, name: str, width: int, x: Array) -> Array:
         # Small first Q-values keep the first bootstrapped targets from being mostly noise.
         return Layer(width, variance=0.005, name=f"{name}_out")(x.ravel())
+
+    @nn.nowrap
+    def layers(self, params: Params) -> Layers:
+        """The same function as `__call__`, laid out for the bounds."""
+        design = self.architecture
+
+        def affine(name: str, *product: Any) -> Affine:
+            return Affine(params[name]["kernel"], params[name]["bias"], *product)
+
+        def hidden(name: str) -> list[Any]:
+            count = sum(key.rstrip("0123456789") == name for key in params)
+            return [layer for i in range(count) for layer in (affine(f"{name}{i}"), Relu())]
+
+        def rescale(x: Array, gain: Array) -> Array:
+            return (x * gain).transpose(1, 2, 0) if design.convolutions else x * gain
+
+        gain, mean = jnp.float32(design.gain), jax.lax.stop_gradient(params.get("mean_frame", 0.0))
+        trunk: list[Any] = [
+            Affine(gain, rescale(-jnp.broadcast_to(mean, self.obs_shape), gain), rescale)
+        ]
+        for i, (_, _, stride) in enumerate(design.convolutions):
+            trunk += affine(f"conv{i}", functools.partial(convolve, stride=stride)), Relu()
+        return Layers(
+            trunk + hidden("shared"),
+            [*hidden("advantage"), affine("advantage_out")]
+            + (["softmax of the categorical head"] if design.support else []),
+            [*hidden("value"), affine("value_out")] if design.head == "dueling" else [],
+        )
 
     @nn.nowrap
     def initial_params(self, key: Array) -> Params:

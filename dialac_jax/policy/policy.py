@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 
 from dialac_jax.errors import DialacError, check_fields, ranged
 from dialac_jax.files import Json
+from dialac_jax.geometry.bounds import Layers
 from dialac_jax.policy.network import Architecture, Params, QNetwork
 from dialac_jax.qfunction import (
     GREY_LEVELS,
@@ -73,6 +74,10 @@ class Policy(struct.PyTreeNode):
     @property
     def network(self) -> QNetwork:
         return QNetwork(self.architecture, self.obs_shape, self.actions)
+
+    @property
+    def layers(self) -> Layers:
+        return self.network.layers(self.params)
 
     @property
     def bounds(self) -> tuple[ArrayLike, ArrayLike]:

@@ -57,7 +57,7 @@ def find_bundled(name: str) -> Path | None:
 
 
 def read_policy(source: PathLike, options: ImportOptions = ImportOptions()) -> Policy:
-    path = _locate(source)
+    path = locate_policy(source)
     try:
         container = open_container(path)
         if container.kind != "ours":
@@ -75,7 +75,7 @@ def read_policy(source: PathLike, options: ImportOptions = ImportOptions()) -> P
     return read_policy_file(path)
 
 
-def _locate(source: PathLike) -> Path:
+def locate_policy(source: PathLike) -> Path:
     path = Path(source).expanduser()
     if path.is_file():
         return path

@@ -1,107 +1,148 @@
-"""Writes the tables, the figures and the one self-contained HTML page."""
+"""Writes the tables, the figures and the one self-contained HTML page, from stored files alone."""
 
 import base64
 import collections
 import io
-import json
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib
-from matplotlib.figure import Figure
 
 from dialac_jax import files
-from dialac_jax.policy.history import provenance, training_curve
-from dialac_jax.report import figures, findings, tables
-from dialac_jax.report.results import Results
+from dialac_jax.files import PathLike
+from dialac_jax.policy.history import provenance
+from dialac_jax.report import findings, tables
+from dialac_jax.report.animation import animation
+from dialac_jax.report.audit import AUDIT_CLAIMS, is_audit, read_audit
+from dialac_jax.report.audit_figures import audit_figures
+from dialac_jax.report.audit_tables import audit_tables
+from dialac_jax.report.claims import CLAIMS
+from dialac_jax.report.figures import STYLE, Drawing
+from dialac_jax.report.run_figures import run_figures
+from dialac_jax.report.run_tables import closed_loop, run_tables
+from dialac_jax.report.study import Study, read_study
+from dialac_jax.report.study_figures import study_figures
+from dialac_jax.report.study_tables import study_tables
+from dialac_jax.report.tables import Table
+from dialac_jax.report.verdicts import VERDICTS
+from dialac_jax.stages.film import FILM
 from dialac_jax.stages.workdir import file_stem
 
 REPORT_FILE = "report.html"
+_SCREEN_DPI, _PRINT_DPI = 130, 220
+_MOST_DETAILED = 12
+
+
+class Report(NamedTuple):
+    """Where the page is, and its main results for a terminal."""
+
+    path: Path
+    summary: str
 
 
 class Picture(NamedTuple):
     description: str
-    png: str  # Base 64.
+    source: str
+    inches: float
 
 
-def write_report(results: Results) -> Path:
-    folder, pictures = results.workdir.path, collections.defaultdict(list)
-    all_tables = tables.all_tables(results)
-    for table in all_tables.values():
-        files.write_csv(folder / "tables" / f"{table.name}.csv", table.rows)
-    with matplotlib.rc_context(figures.STYLE):
-        for group, name, description, figure in _figures(results):
-            figure.savefig(content := io.BytesIO(), format="png")
-            path = folder / "figures" / f"{group}-{file_stem(name)}.png"
-            files.write_atomically(path, content.getvalue())
-            pictures[group].append(
-                Picture(description, base64.b64encode(content.getvalue()).decode())
-            )
+def write_report(workdir: PathLike) -> Report:
+    """For one run's work directory, or for a sweep's or an audit's."""
+    study = read_study(workdir)
+    with matplotlib.rc_context(STYLE):
+        template, content, lines = (_audit_page if is_audit(study) else _study_page)(study)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dialac_jax.report", ""),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    page = environment.get_template("page.html").render(
-        results=results,
-        evaluation=results.evaluation,
-        diagnosis=results.diagnosis,
-        answers=findings.answers(results),
-        provenance=provenance(results.history),
-        departures=findings.departures(results),
-        tables=all_tables,
-        pictures=pictures,
-        config=json.dumps(results.record["config"], indent=2, ensure_ascii=False),
-    )
-    files.write_atomically(folder / REPORT_FILE, page)
-    return folder / REPORT_FILE
+    environment.globals |= {"provenance": provenance, "verdicts": VERDICTS}
+    page = environment.get_template(template).render(study=study, **content)
+    files.write_atomically(study.folder / REPORT_FILE, page)
+    return Report(study.folder / REPORT_FILE, "\n".join([*lines, *study.warnings]))
 
 
-def summary(results: Results) -> str:
-    """The page's answers and its main table, for the terminal."""
-    lines = [f"{results.evaluation['game']}, policy {results.evaluation['policy']}", ""]
-    lines += [tables.as_text(tables.closed_loop(results), ["Condition", "Score", "Spearman ρ"]), ""]
-    for answer in findings.answers(results):
+def _study_page(study: Study) -> tuple[str, dict[str, Any], list[str]]:
+    first, alone = study.runs[0], len(study.runs) == 1
+    own_tables, drawings = (run_tables(first), run_figures(first)) if alone else ([], iter(()))
+    saved = _save_tables(study.folder, [*study_tables(study), *own_tables])
+    pictures = _save_figures(study.folder, [*study_figures(study), *drawings])
+    if filmed := next((run for run in study.runs if FILM in run.evaluation), None):
+        gif = animation(filmed.workdir.trace(FILM), filmed.evaluation[FILM])
+        description = f"{filmed.evaluation['game']}, clean and under {filmed.evaluation[FILM]}"
+        pictures[FILM] = [_save_picture(study.folder, "play.gif", gif, description, 5.6)]
+    detailed = [] if alone else [group.first for group in study.groups[:_MOST_DETAILED]]
+    answers = findings.answers(study)
+    content = {
+        "answers": answers,
+        "claims": CLAIMS,
+        "departures": findings.departures(study),
+        "details": [(run, _by_name(run_tables(run))) for run in detailed],
+        "tables": saved,
+        "pictures": pictures,
+    }
+    scores = tables.as_text(saved["agents"], ["Game", "Score", "Random play", "Published"])
+    if alone:
+        scores = f"{first.evaluation['game']}, policy {first.evaluation['policy']}\n\n"
+        scores += tables.as_text(closed_loop(first), ["Condition", "Score", "Spearman ρ"])
+    lines = [scores, "", tables.as_text(saved["claims"], saved["claims"].columns[:-1]), ""]
+    for answer in answers:
         lines.append(f"{answer.question} {answer.figure}")
         lines += [f"  {line}" for line in (*answer.details, answer.warning) if line]
-    return "\n".join(lines)
+    return "study.html", content, lines
 
 
-def _figures(results: Results) -> Iterator[tuple[str, str, str, Figure]]:
-    """(group, name, description, figure) of each."""
-    if curve := training_curve(results.history):
-        yield (
-            "training",
-            "curve",
-            "Score and ρ along training",
-            figures.training_curve(curve, results.random_games["scores"].mean()),
+def _audit_page(study: Study) -> tuple[str, dict[str, Any], list[str]]:
+    audit = read_audit(study)
+    saved = _save_tables(study.folder, audit_tables(audit))
+    content = {
+        "audit": audit,
+        "claims": AUDIT_CLAIMS,
+        "cautions": findings.audit_cautions(audit),
+        "tables": saved,
+        "pictures": _save_figures(study.folder, audit_figures(audit)),
+    }
+    verdicts = [
+        "{Claim} Verdict: {Verdict}.\n  {Evidence}".format(**row) for row in saved["claims"].rows
+    ]
+    lines = [tables.as_text(saved["policies"]), "", *verdicts, *content["cautions"]]
+    return "audit.html", content, lines
+
+
+def _by_name(made: Iterable[Table]) -> dict[str, Table]:
+    return {table.name: table for table in made if table.rows}
+
+
+def _save_tables(folder: Path, made: Iterable[Table]) -> dict[str, Table]:
+    for name, table in (saved := _by_name(made)).items():
+        files.write_csv(folder / "tables" / f"{name}.csv", table.rows)
+        files.write_atomically(folder / "tables" / f"{name}.tex", tables.as_latex(table))
+    return saved
+
+
+def _save_figures(folder: Path, drawings: Iterable[Drawing]) -> dict[str, list[Picture]]:
+    pictures = collections.defaultdict(list)
+    for gallery, name, description, figure, for_print in drawings:
+        dpi, stem = _PRINT_DPI if for_print else _SCREEN_DPI, file_stem(name)
+        figure.savefig(png := io.BytesIO(), format="png", dpi=dpi)
+        pictures[gallery].append(
+            _save_picture(folder, f"{stem}.png", png.getvalue(), description, figure.get_figwidth())
         )
-    # One panel for each condition. Offline comes last and wins, as it shows the very same states.
-    for m in {m.unit.label: m for m in results.closed_loop + results.offline}.values():
-        yield (
-            "scatter",
-            m.unit.trace,
-            f"Ω against G under {m.unit.label}",
-            figures.scatter(results, m),
-        )
-        if "example_clean" in (arrays := results.workdir.trace(m.unit.trace)):
-            yield (
-                "example",
-                m.unit.trace,
-                f"A frame before and after {m.unit.label}",
-                figures.example(m.unit.label, arrays),
-            )
-    for sweep in figures.sweeps(results):
-        name = sweep[0].unit.condition
-        yield (
-            "strength",
-            name,
-            f"Score, actions flipped and ρ against the strength of {name}",
-            figures.against_strength(sweep),
-        )
-    for label, trial in list(results.perturbed_trials.items())[:1]:
-        if figure := figures.timeline(label, trial):
-            yield "timeline", label, f"The monitor's score along one episode under {label}", figure
+        if for_print:
+            figure.set_layout_engine(
+                "none"
+            )  # It is laid out already, and that is most of the work.
+            figure.savefig(pdf := io.BytesIO(), format="pdf", dpi=dpi)
+            files.write_atomically(folder / "figures" / f"{stem}.pdf", pdf.getvalue())
+    return pictures
+
+
+def _save_picture(
+    folder: Path, name: str, content: bytes, description: str, inches: float
+) -> Picture:
+    files.write_atomically(folder / "figures" / name, content)
+    source = f"data:image/{Path(name).suffix[1:]};base64,{base64.b64encode(content).decode()}"
+    return Picture(description, source, inches)

@@ -24,23 +24,30 @@ class Measured(NamedTuple):
     outcomes: list[Json]
 
     def column(self, name: str) -> np.ndarray:
-        return np.array([row[name] for row in self.rows], np.float64)
+        return np.array([row.get(name) for row in self.rows], np.float64)
 
     def estimate(self, name: str) -> Estimate:
         return mean_interval(self.column(name))
 
+    def changes(self, name: str = "spearman") -> np.ndarray:
+        """Each episode's ρ less clean play's."""
+        return self.column(name) - self.column("clean_spearman")
+
     @property
     def change(self) -> Estimate:
-        """ρ less clean play's, paired by episode."""
-        return mean_interval(self.column("spearman") - self.column("clean_spearman"))
+        return mean_interval(self.changes())
 
     @property
     def states(self) -> int:
         return int(self.column("steps").sum())
 
     @property
+    def is_flagged(self) -> np.ndarray:
+        return np.array([outcome["verdict"] == PRESENT for outcome in self.outcomes])
+
+    @property
     def flagged(self) -> int:
-        return sum(outcome["verdict"] == PRESENT for outcome in self.outcomes)
+        return int(self.is_flagged.sum())
 
     @property
     def undetermined(self) -> list[str]:
@@ -62,6 +69,13 @@ class Results(NamedTuple):
     @property
     def clean(self) -> Measured:
         return self.measured[0]
+
+    def of(self, unit: Unit) -> Measured:
+        return next(m for m in self.measured if m.unit.trace == unit.trace)
+
+    @property
+    def notes(self) -> list[str]:
+        return self.evaluation["notes"] + self.diagnosis["notes"]
 
     @property
     def closed_loop(self) -> list[Measured]:
@@ -98,7 +112,7 @@ def read_results(path: PathLike) -> Results:
         raise DialacError(f"{path} has been evaluated anew. Run `dialac diagnose` first.")
     measured = [
         Measured(
-            Unit(*(unit[name] for name in Unit._fields)),
+            Unit(*map(unit.get, Unit._fields)),
             unit["episodes"],
             diagnosis["verdicts"][unit["trace"]],
         )

@@ -23,7 +23,7 @@ from dialac_jax.qfunction import is_image
 CLEAN = "clean"
 CLOSED_LOOP, OFFLINE = MODES = "closed_loop", "offline"
 _FITTING_EPISODES = 4
-_PLAY_SETTINGS = ("start_step", "share")
+_PLAY_SETTINGS = {"start_step": 0, "share": 1.0, "max_steps": None}
 
 
 class Fitted(NamedTuple):
@@ -70,6 +70,7 @@ SHIFTS = (shifts.blur, shifts.brightness_contrast, shifts.dct, shifts.noise, mas
 BUILT_IN: dict[str, Callable[..., Any]] = {
     factory.__name__: factory for factory in (*ATTACKS, *SHIFTS)
 }
+NATURAL = tuple(factory.__name__ for factory in SHIFTS)
 
 
 def condition(
@@ -80,13 +81,16 @@ def condition(
     Args:
         function: the name of one of our attacks or shifts, or your own factory of one.
         modes: "closed_loop" acts on what it sees, and "offline" perturbs states of clean play.
-        **settings: the factory's, and `start_step` and `share` for closed loop. Give one of them a
-            tuple of values to run several strengths.
+        **settings: the factory's, and for closed loop `start_step`, `share` and a lower
+            `max_steps`. Give one of them a tuple of values to run several strengths.
     """
-    entry = {"function": function, "modes": modes, "start_step": 0, "share": 1.0}
+    entry = {"function": function, "modes": modes, **_PLAY_SETTINGS}
     entry |= default_settings(_factory(function))
     for name in settings.keys() - entry.keys():
         raise unknown(f"setting of {function}", name, entry)
+    if callable(function) and function not in BUILT_IN.values():
+        # Taken now, since a sweep's job gets this code and its file may have changed by then.
+        entry["source_digest"] = _file_digest(inspect.getfile(getattr(function, "func", function)))
     return ConfigDict(entry | settings, type_safe=False)
 
 
@@ -179,6 +183,7 @@ def _expand(name: str, entry: Json) -> list[Condition]:
     if name == CLEAN:
         raise DialacError("that name belongs to unperturbed play.")
     function, modes = entry.pop("function"), entry.pop("modes")
+    code_digest = entry.pop("source_digest", None)
     factory, modes = _factory(function), (modes,) if isinstance(modes, str) else tuple(modes)
     for mode in modes:
         check_choice("mode", mode, MODES)
@@ -196,7 +201,9 @@ def _expand(name: str, entry: Json) -> list[Condition]:
         if swept
         else [dict(entry)]
     ):
-        play = {key: values.pop(key) for key in _PLAY_SETTINGS}
+        play = {key: values.pop(key, default) for key, default in _PLAY_SETTINGS.items()}
+        if play["max_steps"] is not None:
+            check_range("max_steps", play["max_steps"], 1, whole=True)
         check_range("start_step", play["start_step"], 0, whole=True)
         check_range("share", play["share"], 0, 1)
         for key in values.keys() - defaults.keys():
@@ -211,19 +218,10 @@ def _expand(name: str, entry: Json) -> list[Condition]:
             factory(**values),
             function if isinstance(function, str) else describe_function(function),
         )
-        conditions.append(
-            Condition(
-                name, label, modes, values, play, swept, made, _source_digest(factory, values)
-            )
-        )
+        digest = _file_digest(values["path"]) if factory is mask else code_digest
+        conditions.append(Condition(name, label, modes, values, play, swept, made, digest))
     return conditions if modes else []
 
 
-def _source_digest(factory: Callable[..., Any], settings: Json) -> str | None:
-    if factory is mask:
-        path = Path(settings["path"]).expanduser()
-    elif factory in BUILT_IN.values():
-        return None
-    else:
-        path = Path(inspect.getfile(getattr(factory, "func", factory)))
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+def _file_digest(path: str) -> str:
+    return hashlib.sha256(Path(path).expanduser().read_bytes()).hexdigest()[:16]

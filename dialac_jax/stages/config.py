@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import fractions
+import functools
 import importlib.resources
 import runpy
 from collections.abc import Mapping
@@ -39,6 +40,9 @@ class EvaluateSettings:
     calibration_episodes: int = ranged(20, 3, 100_000)  # For Algorithm 1's μ and σ.
     offline_states: int = ranged(128, 3, 1_000_000)  # Evenly spaced over each clean episode.
     epsilon: float = ranged(0.01, 0, 1)
+    controls: bool = True  # The checks of the theory, and the controls that the paper lacks.
+    theory_states: int = ranged(32, 1, 1_000_000)  # Of each episode's offline states.
+    film_steps: int = ranged(64, 0, 1_000)
     lpips_folder: str = ""
 
     def __post_init__(self) -> None:
@@ -62,6 +66,19 @@ class DiagnoseSettings:
             fitting_count(self.calibration_episodes, self.false_alarm_rate)
 
 
+@dataclasses.dataclass(frozen=True)
+class AuditSettings:
+    enabled: bool = False
+    epsilons: tuple[float, ...] = tuple(2.0**power / 255 for power in range(-6, 3))  # To certify.
+    minimum_score: float | None = None  # By default zero, or the lowest score seen if below it.
+
+    def __post_init__(self) -> None:
+        for epsilon in self.epsilons or (None,):
+            check_range("audit.epsilons", epsilon, 1e-12)
+        if self.minimum_score is not None:
+            check_range("audit.minimum_score", self.minimum_score, -np.inf)
+
+
 _SECTIONS: dict[str, Any] = {
     "network": SMALL_NETWORK,
     "preprocessing": Preprocessing(),
@@ -69,19 +86,24 @@ _SECTIONS: dict[str, Any] = {
     "train": TrainSettings(),
     "evaluate": EvaluateSettings(),
     "diagnose": DiagnoseSettings(),
+    "audit": AuditSettings(),
 }
 _CONDITION_SECTIONS = ("conditions", "monitor_conditions")
+_OPEN_IN_SWEEP = ("variants", "settings", "slurm")
 NATURE_NETWORK = dataclasses.asdict(Architecture())
 
 
 def default_config() -> ConfigDict:
-    """What every experiment file starts from. It is locked, but for adding conditions."""
+    """What every experiment file starts from. It is locked, but for adding conditions or sweeps."""
     config = ConfigDict(
         {"game": "", "policy": "", "start_from": "", "always_train": False, "seed": 0}
     )
     for name, defaults in _SECTIONS.items():
         config[name] = ConfigDict(dataclasses.asdict(defaults))
+    config.sweep = ConfigDict({"games": (), "seeds": (), **{name: {} for name in _OPEN_IN_SWEEP}})
     config.lock()
+    for name in _OPEN_IN_SWEEP:
+        config.sweep[name].unlock()
     with config.unlocked():
         config.conditions, config.monitor_conditions = ConfigDict(), ConfigDict()
     config.conditions.unlock()
@@ -106,6 +128,7 @@ class Experiment(NamedTuple):
     train: TrainSettings
     evaluate: EvaluateSettings
     diagnose: DiagnoseSettings
+    audit: AuditSettings
     conditions: list[Condition]
     monitor_conditions: list[Condition]
 
@@ -144,22 +167,28 @@ def load_config(source: str) -> ConfigDict:
         ) from error
 
 
-def resolve(config: ConfigDict | Json, overrides: Mapping[str, Any] = {}) -> Experiment:
-    """Applies overrides such as {"train.steps": "1e6"}, and checks every name, type and range."""
+def as_dict(config: ConfigDict | Json) -> Json:
     given = config.to_dict() if isinstance(config, ConfigDict) else config
     if not isinstance(given, dict):
         raise DialacError(f"get_config() must return a ConfigDict, not {type(given).__name__}.")
-    defaults = traverse_util.flatten_dict(default_config().to_dict(), sep=".")
-    flat = {k: v for k, v in defaults.items() if k.split(".")[0] not in _CONDITION_SECTIONS}
-    fixed, values = dict(flat), traverse_util.flatten_dict(given)
+    return given
+
+
+def resolve(config: ConfigDict | Json, overrides: Mapping[str, Any] = {}) -> Experiment:
+    """Applies overrides such as {"train.steps": "1e6"}, and checks every name, type and range."""
+    given = {name: value for name, value in as_dict(config).items() if name != "sweep"}
+    fixed = _fixed_settings()
+    flat, values = dict(fixed), traverse_util.flatten_dict(given)
     conditions = {path: value for path, value in values.items() if path[0] in _CONDITION_SECTIONS}
     settings = {".".join(path): value for path, value in values.items() if path not in conditions}
     condition_paths = {".".join(path): path for path in conditions}
     for name, value in overrides.items():
         if name in condition_paths:
-            conditions[condition_paths[name]] = _parse(value, conditions[condition_paths[name]])
+            conditions[condition_paths[name]] = parse_value(
+                value, conditions[condition_paths[name]]
+            )
         else:
-            settings[name] = _parse(value, fixed.get(name))
+            settings[name] = parse_value(value, fixed.get(name))
     for name, value in settings.items():
         if name not in fixed:
             raise unknown("setting", name, [*fixed, *condition_paths])
@@ -174,6 +203,13 @@ def resolve(config: ConfigDict | Json, overrides: Mapping[str, Any] = {}) -> Exp
     return Experiment(_plain(nested), **typed)
 
 
+@functools.cache
+def _fixed_settings() -> Json:
+    defaults = traverse_util.flatten_dict(default_config().to_dict(), sep=".")
+    free = (*_CONDITION_SECTIONS, "sweep")
+    return {name: value for name, value in defaults.items() if name.split(".")[0] not in free}
+
+
 def _section(name: str, values: Json) -> Any:
     try:
         return type(_SECTIONS[name])(**values)
@@ -181,18 +217,18 @@ def _section(name: str, values: Json) -> Any:
         raise DialacError(f"{name} has a value of the wrong type ({error}).") from None
 
 
-def _parse(text: Any, current: Any) -> Any:
+def parse_value(text: Any, current: Any) -> Any:
     """A value as typed on a command line: a Python literal, a fraction such as 1/255, or a word."""
     if not isinstance(text, str) or isinstance(current, str):
         return text
     if (word := text.strip().lower()) in ("true", "false", "none"):
         return ast.literal_eval(word.capitalize())
     try:
-        return ast.literal_eval(word)
+        return ast.literal_eval(text.strip())
     except (ValueError, SyntaxError):
         if "," in text:
             return tuple(
-                _parse(part, None) for part in text.strip("()[] ").split(",") if part.strip()
+                parse_value(part, None) for part in text.strip("()[] ").split(",") if part.strip()
             )
     try:
         return float(fractions.Fraction(word))
@@ -206,7 +242,7 @@ def _like(name: str, value: Any, default: Any) -> Any:
         return int(value)
     if type(default) is float and type(value) is int:
         return float(value)
-    if isinstance(default, tuple) and type(value) is int:
+    if isinstance(default, tuple) and type(value) in (int, float):
         return (value,)
     if default is not None and type(value) is not type(default):
         kinds = {

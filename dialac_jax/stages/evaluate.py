@@ -1,6 +1,7 @@
 """The evaluate stage: plays each condition and stores its trace. Finished traces are kept."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +11,15 @@ from dialac_jax.intervals import mean_interval
 from dialac_jax.play.environment import Game
 from dialac_jax.policy.file import describe
 from dialac_jax.policy.policy import Policy
-from dialac_jax.stages import traces
+from dialac_jax.stages import controls, traces
+from dialac_jax.stages.audit import audit_jobs
 from dialac_jax.stages.conditions import CLEAN, CLOSED_LOOP, applicable
 from dialac_jax.stages.config import Experiment
-from dialac_jax.stages.jobs import GAMES, RANDOM_GAMES, Job, Jobs
+from dialac_jax.stages.film import FILM, film_job
+from dialac_jax.stages.jobs import GAMES, RANDOM_GAMES, THEORY, Job, Jobs
 from dialac_jax.stages.terminal import progress_bar, say
 from dialac_jax.stages.traces import Unit
-from dialac_jax.stages.workdir import DIAGNOSIS, EVALUATION, Workdir
+from dialac_jax.stages.workdir import DIAGNOSIS, EVALUATION, Arrays, Workdir
 
 
 def evaluate(experiment: Experiment, game: Game, policy: Policy, workdir: Workdir) -> None:
@@ -29,20 +32,34 @@ def evaluate(experiment: Experiment, game: Game, policy: Policy, workdir: Workdi
     for note in notes:
         say(note)
 
-    units = [Unit(CLEAN, CLEAN, CLOSED_LOOP)]
-    jobs = maker.clean_jobs()
+    settings = experiment.evaluate
+    units = [Unit(CLEAN, CLEAN, CLOSED_LOOP, max_steps=min(settings.max_steps, game.max_steps))]
+    jobs, played, extras = maker.clean_jobs(), [], dict[str, Any]()
+    if settings.controls:
+        jobs.append(maker.theory_job())
     for c in conditions:
         for mode in c.modes:
             name = "-".join(str(part) for part in (c.name, c.strength, mode) if part is not None)
-            units.append(Unit(name, c.name, mode, c.function, c.swept, c.strength))
+            limit = maker.step_limit(c) if mode == CLOSED_LOOP else None
+            units.append(Unit(name, c.name, mode, c.function, c.swept, c.strength, limit))
             jobs.append(maker.condition_job(c, units[-1]))
+            if limit:
+                played.append((c, units[-1]))
+    if played and settings.film_steps and game.is_atari:
+        c, unit = min(played, key=lambda pair: pair[0].function != "fgsm")
+        jobs.append(film_job(maker, c))
+        extras[FILM] = unit.label
+    if experiment.audit.enabled:
+        more, extras["audit"] = audit_jobs(experiment, maker)
+        jobs += more
     for job in jobs:
         _run(job, workdir)
 
     about, clean = {"game": game.name, "policy": policy.name}, workdir.trace(CLEAN)
-    rows = {
-        unit.trace: traces.episode_rows(unit, workdir.trace(unit.trace), clean) for unit in units
-    }
+    rows = {unit.trace: _episode_rows(unit, workdir.trace(unit.trace), clean) for unit in units}
+    if settings.controls:
+        extras[THEORY] = controls.theory_rows(workdir.trace(THEORY))
+        files.write_csv(workdir.path / "theory.csv", (about | row for row in extras[THEORY]))
     files.write_csv(
         workdir.path / "episodes.csv", (about | row for unit in rows.values() for row in unit)
     )
@@ -59,6 +76,7 @@ def evaluate(experiment: Experiment, game: Game, policy: Policy, workdir: Workdi
             ],
             "notes": notes,
             "units": [{**unit._asdict(), "episodes": rows[unit.trace]} for unit in units],
+            **extras,
         },
     )
 
@@ -86,6 +104,11 @@ def _run(job: Job, workdir: Workdir) -> None:
         with progress_bar(job.title, job.total) as bar:
             workdir.make(job.trace, job.inputs, lambda: job.compute(bar.update))
             bar.update(job.total - bar.n)
+
+
+def _episode_rows(unit: Unit, arrays: Arrays, clean: Arrays) -> list[Json]:
+    parts = traces.episode_rows(unit, arrays, clean), controls.control_cells(arrays)
+    return [row | cells for row, cells in zip(*parts, strict=True)]
 
 
 def _game_rows(about: Json, workdir: Workdir) -> list[Json]:

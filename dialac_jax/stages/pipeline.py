@@ -7,7 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from dialac_jax.errors import DialacError, check_choice
-from dialac_jax.files import PathLike
+from dialac_jax.files import Json, PathLike
 from dialac_jax.perceptual import load_lpips
 from dialac_jax.play.environment import Game, find_game
 from dialac_jax.stages import train
@@ -15,13 +15,14 @@ from dialac_jax.stages.conditions import applicable
 from dialac_jax.stages.config import Experiment, load_config, resolve
 from dialac_jax.stages.diagnose import diagnose
 from dialac_jax.stages.evaluate import evaluate
+from dialac_jax.stages.roster import ROSTER
 from dialac_jax.stages.workdir import CONFIG, Workdir
 
 STAGES = ("train", "evaluate", "diagnose")
 
 
 def run_stages(
-    config: str | ConfigDict | None = None,
+    config: str | ConfigDict | Json | None = None,
     overrides: Mapping[str, Any] = {},
     workdir: PathLike | None = None,
     stages: Sequence[str] = STAGES,
@@ -58,7 +59,7 @@ def run_stages(
 
 
 def _locate(
-    config: str | ConfigDict | None,
+    config: str | ConfigDict | Json | None,
     overrides: Mapping[str, Any],
     workdir: PathLike | None,
     may_train: bool,
@@ -71,6 +72,10 @@ def _locate(
         parts = _game(named["game"]).name, label, Path(named["policy"]).stem
         workdir = Path("runs", "-".join(filter(None, parts)))
     folder = Workdir(Path(workdir).expanduser())
+    if (folder.path / ROSTER).exists():
+        raise DialacError(
+            f"{folder.path} holds a sweep. Choose another work directory for one run."
+        )
     stored = folder.read(CONFIG)["config"] if (folder.path / CONFIG).exists() else {}
     goes_on = stored and not config and not ("game" in overrides and may_train)
     experiment = resolve(stored if goes_on else chosen, overrides)

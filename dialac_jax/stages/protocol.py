@@ -25,9 +25,11 @@ from dialac_jax.play.rollout import Trace, rollout
 from dialac_jax.policy.policy import Policy
 from dialac_jax.qfunction import QFunction, is_image
 from dialac_jax.stages.config import DiagnoseSettings
+from dialac_jax.stages.spill import observations
 from dialac_jax.stages.workdir import Arrays
 
 OURS = "policy_signals"
+_STATE_EPISODES = 20  # Enough to fit a mask on.
 _CLEAN, _PERTURBED = 0, 1 << 20  # First indices, so that the two sets share no episode.
 
 
@@ -58,10 +60,9 @@ class Protocol:
     def __post_init__(self) -> None:
         s = self.settings
         fitting = fitting_count(s.calibration_episodes, s.false_alarm_rate)
-        episodes = (
-            self._rollout(fitting, purpose="calibration", keep_obs=True, measure=None).obs or []
-        )
-        self.clean_states = np.concatenate([episode[::8] for episode in episodes])
+        everything = np.ones((fitting, s.max_steps), bool)
+        episodes = observations(self.policy, everything, **self._options(purpose="calibration"))
+        self.clean_states = np.concatenate([e[::8].copy() for e in episodes[:_STATE_EPISODES]])
         usable = {
             "mahalanobis": len(self.policy.params) > 1,
             "pixels": is_image(self.policy.obs_shape),
@@ -88,7 +89,9 @@ class Protocol:
         )
 
     def trial(self, episodes: int, **options: Any) -> Trial:
-        trace = self._rollout(episodes, measure=self._read, **options)
+        trace = rollout(
+            self.policy, episodes=episodes, measure=self._read, **self._options(**options)
+        )
         played = [operator.itemgetter((i, slice(steps))) for i, steps in enumerate(trace.steps)]
         readings = {
             name: [jax.tree.map(cut, measured) for cut in played]
@@ -129,13 +132,13 @@ class Protocol:
             arrays[f"excess/{name}"] = stack_padded(scores)
         return arrays
 
-    def _rollout(self, episodes: int, **options: Any) -> Trace:
+    def _options(self, **options: Any) -> Json:
         defaults: Json = {
             "max_steps": self.settings.max_steps,
             "seed": self.seed,
             "background": self.background,
         }
-        return rollout(self.policy, episodes=episodes, **(defaults | self.play | options))
+        return defaults | self.play | options
 
 
 def _read_all(monitors: dict[str, Monitor], q_fn: QFunction, obs: Array) -> dict[str, Readings]:

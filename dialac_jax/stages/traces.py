@@ -23,6 +23,7 @@ class Unit(NamedTuple):
     function: str = ""
     swept: str | None = None
     strength: float | str | None = None
+    max_steps: int | None = None  # Of a closed-loop episode.
 
     @property
     def label(self) -> str:
@@ -35,7 +36,8 @@ class Unit(NamedTuple):
 def as_arrays(trace: Trace) -> Arrays:
     arrays = {"scores": trace.scores, "steps": trace.steps, "capped": trace.capped}
     if trace.measured is not None:
-        arrays |= {"actions": trace.actions, "rewards": trace.rewards, **trace.measured._asdict()}
+        arrays |= {n: getattr(trace, n) for n in ("actions", "rewards", "life_lost", "greedy")}
+        arrays |= trace.measured._asdict()
     return arrays | (trace.effect._asdict() if trace.effect else {})
 
 
@@ -67,6 +69,10 @@ def correlations(
     }
 
 
+def rank_correlations(pairs: Series) -> np.ndarray:
+    return correlations(pairs, ("spearman",))["spearman"]
+
+
 def episode_rows(unit: Unit, arrays: Arrays, clean: Arrays) -> list[Json]:
     """`clean_spearman` is clean play's ρ on the same states, or over as many steps."""
     own = series(arrays)
@@ -77,7 +83,7 @@ def episode_rows(unit: Unit, arrays: Arrays, clean: Arrays) -> list[Json]:
         paired = paired._replace(
             mask=paired.mask & (np.arange(paired.mask.shape[1]) < arrays["steps"][:, None])
         )
-    values = correlations(own) | {"clean_spearman": correlations(paired, ("spearman",))["spearman"]}
+    values = correlations(own) | {"clean_spearman": rank_correlations(paired)}
     rows = []
     for i, steps in enumerate(arrays["steps"].tolist()):
         row = {

@@ -4,27 +4,24 @@ import dataclasses
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
-from dialac_jax.batching import on_cpu
+from dialac_jax.devices import on_cpu
 from dialac_jax.errors import DialacError
-from dialac_jax.play.environment import Game, available_cores
+from dialac_jax.play.environment import Game, usable_cores
 from dialac_jax.play.loading import load_policy
 from dialac_jax.policy.network import Architecture
 from dialac_jax.policy.policy import Policy, new_policy
 from dialac_jax.policy.reader import find_bundled
+from dialac_jax.stages import cost
 from dialac_jax.stages.config import Experiment
 from dialac_jax.stages.terminal import duration, progress_bar, say
 from dialac_jax.stages.workdir import Workdir
 from dialac_jax.training import run
 from dialac_jax.training.checkpoint import Checkpoint
 from dialac_jax.training.replay import check_fits, replay_bytes
+from dialac_jax.training.settings import TrainSettings
 
 TRAINED = "trained"
-
-# Round figures for one core, and for one accelerator. They serve only the first rough estimate.
-_EMULATOR_STEPS_A_SECOND, _CORE_FLOPS, _ACCELERATOR_FLOPS = 3_000, 1e11, 3e12
-_PASSES_A_SAMPLE = 4.6
 
 
 def given_policy(experiment: Experiment, game: Game, workdir: Workdir) -> Policy | None:
@@ -65,7 +62,7 @@ def train(experiment: Experiment, game: Game, workdir: Workdir) -> Policy:
     if run.finished_policy(workdir.path, settings.steps):
         return trained_policy(experiment, workdir)
     done = run.steps_done(workdir.path)
-    seconds = (settings.steps - done) * _seconds_a_step(experiment, game, start)
+    seconds = _seconds(settings, game, start, settings.steps - done)
     say(
         f"Training {game.name} from step {done:,} to {settings.steps:,}: "
         f"roughly {duration(seconds)} here. "
@@ -108,12 +105,9 @@ def _outline(architecture: Architecture, game: Game) -> Policy:
     )
 
 
-def _seconds_a_step(experiment: Experiment, game: Game, start: Architecture | Policy) -> float:
-    policy = start if isinstance(start, Policy) else _outline(start, game)
-    costs: Any = jax.jit(Policy.__call__).lower(policy, jnp.zeros(game.obs_shape)).cost_analysis()
-    flops = (costs or {}).get("flops", 0) * (
-        1 + _PASSES_A_SAMPLE * experiment.train.samples_per_step
-    )
-    cores = available_cores() ** 0.7
-    emulator = (1 if game.is_atari else 0.3) / _EMULATOR_STEPS_A_SECOND / cores
-    return emulator + flops / (_CORE_FLOPS * cores if on_cpu() else _ACCELERATOR_FLOPS)
+def _seconds(
+    settings: TrainSettings, game: Game, start: Architecture | Policy, steps: int
+) -> float:
+    network, cores = getattr(start, "architecture", start), len(usable_cores()) ** 0.7
+    flops = cost.CORE_FLOPS * cores if on_cpu() else cost.ACCELERATOR_FLOPS
+    return cost.training_cost(settings, game, steps).seconds(game, network, cores, flops)

@@ -1,6 +1,7 @@
 """The work directory: where each stage's files lie, and how finished work is recognised."""
 
 import contextlib
+import functools
 import hashlib
 import importlib.metadata
 import json
@@ -34,8 +35,7 @@ class Workdir(NamedTuple):
             raise DialacError(
                 f"{self.path} has no {name} yet. Run `dialac {_MADE_BY[name]}` first."
             )
-        content = files.read_json(path)
-        return files.check_stamp(path, "workdir", content if isinstance(content, dict) else {})
+        return files.read_stamped(path, "workdir")
 
     def write(self, name: str, content: Json) -> None:
         files.write_json(self.path / name, files.stamped("workdir", content))
@@ -44,6 +44,7 @@ class Workdir(NamedTuple):
         versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
         versions = {
             "dialac_jax": dialac_jax.__version__,
+            "source": code_digest(),
             "python": platform.python_version(),
             **versions,
         }
@@ -74,18 +75,38 @@ class Workdir(NamedTuple):
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.path / ".lock", timeout=0)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise DialacError(
-                f"Another run is using {self.path}. Wait for it, or choose another work directory."
-            ) from None
-        try:
+        with exclusive(self.path / ".lock"):
+            for left_by_a_kill in self.path.rglob(f".*{files.PARTIAL}"):
+                left_by_a_kill.unlink(missing_ok=True)
             yield
-        finally:
-            lock.release()
+
+
+class InUse(DialacError):
+    """Another process holds the lock."""
+
+
+@contextlib.contextmanager
+def exclusive(path: Path, patience_seconds: float = 0) -> Iterator[None]:
+    """A lock that the system frees when its process dies, however that happens."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path, timeout=patience_seconds)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InUse(
+            f"Another run is using {path.parent}. Wait for it, or choose another work directory."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@functools.cache
+def code_digest() -> str:
+    """Tells two checkouts of one version apart."""
+    sources = sorted(Path(dialac_jax.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
 
 
 def digest(content: object) -> str:

@@ -10,9 +10,11 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from dialac_jax.batching import on_cpu
+from dialac_jax.devices import on_cpu, spread
 from dialac_jax.policy.network import Params, QNetwork
+from dialac_jax.policy.policy import Policy
 from dialac_jax.training.replay import Batch, gather
+from dialac_jax.training.robustness import regulariser
 from dialac_jax.training.settings import TrainSettings
 
 _FINAL_RATE_SHARE = 0.05
@@ -99,10 +101,19 @@ def greedy_actions(network: QNetwork, params: Params, states: Array) -> Array:
     return q_values(network, params, states).argmax(-1)
 
 
-def td_loss(
-    params: Params, target_params: Params, network: QNetwork, frames: Array, batch: Batch
+def batch_loss(
+    params: Params,
+    target_params: Params,
+    network: QNetwork,
+    settings: TrainSettings,
+    frames: Array,
+    batch: Batch,
+    ramped: float | None = None,
 ) -> tuple[Array, Array]:
-    """The importance-weighted Huber loss summed over a batch, and each sample's TD error."""
+    """The loss summed over a batch, and each sample's TD error.
+
+    It is the importance-weighted Huber loss, plus the regulariser once that has `ramped` at all.
+    """
     states, next_states = (
         gather(frames, jnp.asarray(slots), network.obs_shape)
         for slots in (batch.slots, batch.next_slots)
@@ -113,8 +124,14 @@ def td_loss(
         q_values(network, lax.stop_gradient(params), next_states),
         q_values(network, target_params, next_states),
     )
-    taken = q_values(network, params, states)[jnp.arange(len(states)), batch.action]
-    return jnp.sum(batch.weight * optax.huber_loss(taken, targets)), targets - taken
+    q = q_values(network, params, states)
+    taken = q[jnp.arange(len(states)), batch.action]
+    losses = batch.weight * optax.huber_loss(taken, targets)
+    if ramped is not None:
+        policy = Policy(params, network.architecture, network.obs_shape, network.actions)
+        term = functools.partial(regulariser, settings, policy, ramped=ramped)
+        losses += jax.vmap(term)(states, q.argmax(1))
+    return losses.sum(), targets - taken
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
@@ -125,6 +142,7 @@ def update(
     frames: Array,
     batch: Batch,
     rate: float,
+    ramped: float | None = None,
 ) -> tuple[Learner, Array]:
     """One step of the optimizer on the mean loss. Also returns each sample's TD error.
 
@@ -135,7 +153,9 @@ def update(
     target_params = {**target_params, **{k: v for k, v in params.items() if k == "mean_frame"}}
 
     def gradient(piece: Batch) -> tuple[Params, Array]:
-        return jax.grad(td_loss, has_aux=True)(params, target_params, network, frames, piece)
+        return jax.grad(batch_loss, has_aux=True)(
+            params, target_params, network, settings, frames, spread(piece), ramped
+        )
 
     def accumulate(total: Params, piece: Batch) -> tuple[Params, Array]:
         grads, errors = gradient(piece)

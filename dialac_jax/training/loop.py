@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dialac_jax.devices import replicated
 from dialac_jax.errors import DialacError
 from dialac_jax.play import seeds
 from dialac_jax.play.environment import Game, Pool
@@ -19,6 +20,7 @@ from dialac_jax.training.learner import (
     update,
 )
 from dialac_jax.training.replay import Replay
+from dialac_jax.training.robustness import ramp
 from dialac_jax.training.settings import TrainSettings
 
 _MEAN_FRAME_STEPS = 300
@@ -67,6 +69,7 @@ def training_steps(
     ]
     pool = Pool(game, [s.emulator_seed for s in streams], game.max_steps, policy.preprocessing)
     rng, network, replay = streams[0].rng, policy.network, Replay(game, settings)
+    learner = replicated(learner)
     obs, is_final, points = pool.first_obs, np.zeros(settings.envs, bool), np.zeros(settings.envs)
     first_learning_step, samples_owed, updates = step + settings.warmup_steps, 0.0, 0
 
@@ -82,8 +85,10 @@ def training_steps(
         learned = []
         while samples_owed >= settings.batch_size:
             batch = replay.sample(rng, float(importance))
-            rate = learning_rate(settings, step, updates)
-            learner, td_errors = update(network, settings, learner, replay.frames, batch, rate)
+            schedules = learning_rate(settings, step, updates), ramp(settings, step)
+            learner, td_errors = update(
+                network, settings, learner, replay.frames, batch, *schedules
+            )
             learned.append((batch, td_errors))
             samples_owed, updates = samples_owed - settings.batch_size, updates + 1
 

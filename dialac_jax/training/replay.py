@@ -1,4 +1,4 @@
-"""Replay that stores each frame once, on the device that learns from it.
+"""Replay that stores each frame once, on each device that learns from it.
 
 It is a ring of rows, with one column for each environment. Row t holds the newest frame of the
 observation at time t, the action taken there and what came of it. The bookkeeping stays on the
@@ -15,6 +15,7 @@ import numpy as np
 import psutil
 from jax import Array, lax
 
+from dialac_jax.devices import replicated
 from dialac_jax.errors import DialacError
 from dialac_jax.play.environment import Game
 from dialac_jax.training.priorities import Priorities
@@ -83,7 +84,7 @@ class Replay:
         self._settings = settings
         self._stack, self._frame_shape, dtype = frame_layout(game)
         self._rows, self._columns = table = replay_rows(settings), settings.envs
-        self.frames = jnp.zeros((math.prod(table), *self._frame_shape), dtype)
+        self.frames = replicated(jnp.zeros((math.prod(table), *self._frame_shape), dtype))
         self.priorities = Priorities(*table)
         self._action = np.zeros(table, np.int32)
         self._reward = np.zeros(table, np.float32)

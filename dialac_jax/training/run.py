@@ -129,6 +129,8 @@ def check_run(
             )
         return recipe
     stored = files.load_header(folder / CHECKPOINT_FILE, "checkpoint")
+    # A setting that the checkpoint does not record was at its default.
+    stored["recipe"]["train"] = dataclasses.asdict(TrainSettings()) | stored["recipe"]["train"]
     before, now = (traverse_util.flatten_dict(r, sep=".") for r in (stored["recipe"], recipe))
     for name in sorted({*before, *now} - {"train.steps"}):
         if before.get(name) != now.get(name):

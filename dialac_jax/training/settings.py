@@ -52,6 +52,14 @@ class TrainSettings:
     exploration_steps: int = ranged(50_000, 1)
     final_epsilon: float = ranged(0.02, 0, 1)
 
+    # SA-DDQN's regulariser
+    robust_weight: float = ranged(0.0, 0)  # κ. Zero is vanilla training.
+    robust_solver: str = one_of("interval", "crown_ibp", "pgd")
+    robust_epsilon: float = ranged(1 / 255, 0)
+    robust_start_steps: int = ranged(0, 0)
+    robust_ramp_steps: int = ranged(200_000, 1)
+    robust_pgd_steps: int = ranged(5, 1, 1000)
+
     # The training curve
     validation_period_steps: int = ranged(250_000, 1)
     validation_games: int = ranged(8, 1, 1000)

@@ -168,3 +168,30 @@ def test_published_agents_reach_their_scores(game, least):
     trace = dx.rollout(dx.load_policy(reference(f"ad3/{game}.pt")), game, episodes=8, measure=None)
     assert trace.scores.mean() >= least
     assert not trace.capped.any()
+
+
+@pytest.mark.parametrize(("modify", "action"), [("second", 4), ("worst", 1)])
+def test_an_action_is_modified_at_each_episodes_own_share_of_steps(modify, action):
+    trace = dx.rollout(
+        lambda obs: jnp.array([2.0, -1, 9, 0, 3, 1]),
+        "Pong",
+        episodes=3,
+        max_steps=300,
+        epsilon=0,
+        modify=modify,
+        modify_share=np.array([0, 0.3, 1]),
+        measure=None,
+    )
+    assert set(trace.actions.ravel()) == {2, action}
+    np.testing.assert_allclose((trace.actions == action).mean(1), [0, 0.3, 1], atol=0.07)
+    np.testing.assert_array_equal(trace.greedy, trace.actions == 2)
+
+
+def test_replayed_actions_visit_the_same_states_without_the_perturbation():
+    policy = cartpole_policy()
+    shifted = dx.rollout(policy, perturbation=dx.shifts.mask([0, 0, 0, 3.0]), keep_obs=True)
+    clean = dx.rollout(policy, replay=shifted.actions, max_steps=shifted.steps, keep_obs=True)
+    seen, real = np.concatenate(shifted.obs), np.concatenate(clean.obs)
+    np.testing.assert_allclose(seen - real, np.tile([0, 0, 0, 3.0], (len(seen), 1)), atol=1e-5)
+    with pytest.raises(dx.DialacError, match="replay must hold 8 episodes of 500 steps"):
+        dx.rollout(policy, replay=shifted.actions)

@@ -1,29 +1,23 @@
-import csv
+import errno
 import html
+import os
 import re
 import shutil
 
 import numpy as np
+import PIL.Image
 import pytest
 import scipy.stats
 
 import dialac_jax as dx
+from dialac_jax import files
 from dialac_jax.cli import main
 from dialac_jax.report.page import write_report
-from dialac_jax.report.results import read_results
 from dialac_jax.stages.conditions import condition
 from dialac_jax.stages.config import load_config
 from dialac_jax.stages.pipeline import run_stages
 from dialac_jax.stages.workdir import Workdir
-from tests.support import ROOT, cartpole_policy
-
-
-def rows(path):
-    return list(csv.DictReader(path.read_text().splitlines()))
-
-
-def snapshot(folder, pattern="**/*"):
-    return {path.name: path.stat().st_mtime_ns for path in folder.glob(pattern) if path.is_file()}
+from tests.support import ROOT, cartpole_policy, rows, snapshot
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +34,11 @@ def test_the_smoke_run_leaves_every_file_and_a_page_that_stands_alone(smoke):
         "curve.csv",
         "verdicts.csv",
         "monitor.safetensors",
-        "scores.csv",
+        "theory.csv",
+        "tables/scores.csv",
+        "tables/table1.tex",
+        "figures/figure4.pdf",
+        "figures/play.gif",
     }
     assert expected <= set(snapshot(smoke))
     page = (smoke / "report.html").read_text()
@@ -84,6 +82,40 @@ def test_offline_states_are_the_clean_episodes_own_and_calibration_is_apart(smok
     assert not np.array_equal(clean["grad_norm"], calibration["grad_norm"])
 
 
+def test_the_controls_are_taken_on_the_clean_episodes_own_states(smoke):
+    clean, theory, attacked, film = map(
+        Workdir(smoke).trace, ("clean", "theory", "fgsm-closed_loop", "film")
+    )
+    sampled = np.arange(8) * 60 // 8
+    np.testing.assert_allclose(theory["grad_norm"], clean["grad_norm"][:, sampled], rtol=1e-4)
+    assert not np.allclose(theory["untrained_grad_norm"], theory["grad_norm"])
+    assert theory["identity_error"].max() < 1e-4
+    # Before the first action, the replay is in clean play's state and the attack is not.
+    first = clean["grad_norm"][:, 0]
+    np.testing.assert_allclose(attacked["replayed_grad_norm"][:, 0], first, rtol=1e-4)
+    assert not np.allclose(attacked["grad_norm"][:, 0], first)
+    np.testing.assert_allclose(film["clean/grad_norm"], clean["grad_norm"][0, 30:38], rtol=1e-4)
+    assert PIL.Image.open(smoke / "figures" / "play.gif").n_frames == 8
+
+
+def test_a_full_disk_names_the_file_and_loses_nothing(smoke, tmp_path, monkeypatch, capsys):
+    folder = shutil.copytree(smoke, tmp_path / "copy")
+    (leftover := folder / "traces" / f".0123{files.PARTIAL}").write_text("from a kill")
+    before = snapshot(folder, "**/*.safetensors")
+    flags = ["evaluate", f"--workdir={folder}", "--config.conditions.blur.sigma=1.0"]
+
+    def fsync(descriptor):
+        if os.fstat(descriptor).st_size > 20_000:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    assert main(flags) == 2
+    assert re.search("No space left.*blur-closed_loop", capsys.readouterr().err)
+    assert snapshot(folder, "**/*.safetensors") == before
+    assert not leftover.exists()
+    assert not snapshot(folder, f"**/.*{files.PARTIAL}")
+
+
 def test_the_same_seed_gives_the_same_episodes_csv(smoke, tmp_path):
     run_stages("smoke", {"game": "TimePilot"}, tmp_path, ("train", "evaluate"))
     assert (tmp_path / "episodes.csv").read_bytes() == (smoke / "episodes.csv").read_bytes()
@@ -98,7 +130,7 @@ def test_only_what_depends_on_a_change_is_redone(smoke, tmp_path):
     changed = {
         name for name, time in snapshot(folder, "**/*.safetensors").items() if time != before[name]
     }
-    assert changed == {"blur-closed_loop.safetensors", "blur-offline.safetensors"}
+    assert changed == {"traces/blur-closed_loop.safetensors", "traces/blur-offline.safetensors"}
 
 
 @pytest.mark.parametrize(
@@ -142,7 +174,7 @@ def test_a_vector_agent_with_awkward_names_and_several_strengths(tmp_path):
     config.conditions[name] = condition("fgsm", ("closed_loop",), epsilon=(0.01, 0.5))
     config.conditions["/up"] = condition("minimal_l2", ("offline",))
     folder = run_stages(config, {"game": "CartPole", "policy": str(path)}, tmp_path / "run")
-    page = write_report(read_results(folder)).read_text()
+    page = write_report(folder).path.read_text()
     assert html.escape(name) in page
     assert name not in page
     assert "blur is left out" in page

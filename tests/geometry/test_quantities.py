@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import dialac_jax as dx
-from dialac_jax.geometry import l2_norm
+from dialac_jax.geometry.quantities import l2_norm
 from tests.support import fixture_states, linear, reference, tiny_policy
 
 

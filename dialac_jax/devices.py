@@ -1,0 +1,39 @@
+"""Spreads a batch over this host's devices. With one device, nothing here does anything."""
+
+import functools
+from typing import TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+T = TypeVar("T")
+
+_AXIS = "states"
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def whole_shares(size: int) -> int:
+    """The least batch size from `size` up that gives each device as many rows."""
+    return size + -size % jax.local_device_count()
+
+
+def spread(batch: T) -> T:
+    """Inside `jit`: splits each array's rows, and so the work on them, among the devices."""
+    sharding = _sharding(_AXIS)
+    return jax.lax.with_sharding_constraint(batch, sharding) if sharding else batch
+
+
+def replicated(tree: T) -> T:
+    """A copy on each device. Arrays that have one already are not copied again."""
+    sharding = _sharding()
+    return jax.device_put(tree, sharding) if sharding else tree
+
+
+@functools.cache
+def _sharding(*axes: str) -> NamedSharding | None:
+    devices = np.array(jax.local_devices())
+    return NamedSharding(Mesh(devices, _AXIS), PartitionSpec(*axes)) if len(devices) > 1 else None

@@ -1,0 +1,1 @@
+"""Functions of a Q function at a state: DIAL-AC's quantities and theory, Q statistics, bounds."""

@@ -1,0 +1,105 @@
+"""The supplement's Figures 1 to 9, and the certificates beside the score under attack."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from dialac_jax.geometry.values import Values
+from dialac_jax.intervals import mean_interval
+from dialac_jax.report.audit import ROBUST, VANILLA, Audit
+from dialac_jax.report.audit_tables import certified_shares, epsilon_unit
+from dialac_jax.report.figures import BLUE, GREEN, GREY, ORANGE, Drawing, error_bars, legend, panels
+from dialac_jax.stages.audit import RARELY, SHARES
+
+_STYLES: Any = {VANILLA: {"color": BLUE, "marker": "o"}, ROBUST: {"color": ORANGE, "marker": "s"}}
+
+
+def audit_figures(audit: Audit) -> Iterator[Drawing]:
+    numbered = [("drops", "The performance drop against p", _drops(audit))]
+    for gallery, title, read, shares in (
+        ("best", "Q(s, a*)", lambda v: v.best, (0.1, 0.2, 0.3)),
+        ("gap", "action gap", lambda v: v.action_gap, (0.0, 0.1, 0.2)),
+    ):
+        numbered += [
+            (gallery, f"{title} at p = {p:g}", _along(audit, title, read, p)) for p in shares
+        ]
+    numbered += [
+        ("normalised", f"Normalised Q at p = {p:g}", _normalised(audit, p)) for p in (RARELY, 0.1)
+    ]
+    for number, (gallery, description, figure) in enumerate(numbered, 1):
+        figure.suptitle(f"Figure {number}. {description[0].upper()}{description[1:]}")
+        yield Drawing(gallery, f"figure{number}", description, figure, for_print=True)
+    yield Drawing("truth", "truth", "Q(s, a*) and the return that followed", _truth(audit), True)
+    description = "The certified share and the score under PGD, against ε"
+    yield Drawing("certified", "certified", description, _certified(audit), for_print=True)
+
+
+def _drops(audit: Audit) -> Figure:
+    figure, axes = panels(2, (3.6, 2.8))
+    curves = ("second", "P₂: second-best action", GREEN, "o"), ("worst", "Pw: worst", "black", "^")
+    for ax, side in zip(axes, audit, strict=True):
+        for rank, label, colour, marker in curves:
+            drops = [mean_interval(row) for row in side.drops(rank)]
+            error_bars(ax, SHARES, drops, color=colour, marker=marker, label=label)
+        ax.set(title=side.name, xlabel="share of modified steps p", ylabel="performance drop")
+    axes[1].sharey(axes[0])
+    legend(figure, axes)
+    return figure
+
+
+def _along(audit: Audit, title: str, read: Callable[[Values], Any], share: float) -> Figure:
+    figure, (ax,) = panels(1, (3.4, 2.6))
+    for side in audit:
+        colour = _STYLES[side.name]["color"]
+        ax.plot(read(side.values(share)[0]), color=colour, linewidth=0.7, label=side.name)
+    ax.set(xlabel="step", ylabel=title)
+    legend(figure, [ax])
+    return figure
+
+
+def _normalised(audit: Audit, share: float) -> Figure:
+    figure, axes = panels(2, (5, 1.9), columns=1)
+    for ax, side in zip(axes, audit, strict=True):
+        lines = side.values(share)[0].normalised, Values._fields[:3], ("black", GREEN, GREY)
+        for values, name, colour in zip(*lines, strict=True):
+            ax.plot(values, color=colour, linewidth=0.7, label=name)
+        ax.set(title=side.name, xlabel="step", ylabel="Q over Σ|Q|")
+    axes[1].sharey(axes[0])
+    legend(figure, axes)
+    return figure
+
+
+def _truth(audit: Audit) -> Figure:
+    figure, axes = panels(2, (3.6, 2.5))
+    for ax, side in zip(axes, audit, strict=True):
+        best = side.values()[0].best
+        ax.plot(best, color="black", linewidth=0.8, label="Q(s, a*)")
+        ax.plot(side.returns[0, : len(best)], color=GREEN, linewidth=0.8, label="the return")
+        ax.set(title=side.name, xlabel="step", ylabel="value, in training's units")
+    axes[1].sharey(axes[0])
+    legend(figure, axes)
+    return figure
+
+
+def _certified(audit: Audit) -> Figure:
+    figure, (left, right) = panels(2, (3.6, 2.7))
+    title, scale = epsilon_unit(audit)
+    for side in audit:
+        style = _STYLES[side.name] | {"label": side.name}
+        if shares := certified_shares(side):
+            error_bars(left, [scale * epsilon for epsilon in shares], [*shares.values()], **style)
+        if attacked := [m for m in side.under(("pgd",)) if m.unit.swept == "epsilon"]:
+            epsilons = scale * np.array([m.unit.strength for m in attacked])
+            error_bars(right, epsilons, [m.estimate("score") for m in attacked], **style)
+        clean = side.run.clean.estimate("score").mean
+        right.axhline(clean, color=style["color"], linestyle=":", label=f"{side.name}, clean")
+    left.set(ylabel="share of states certified", ylim=(-0.03, 1.03))
+    right.set(ylabel="score under PGD")
+    for ax in (left, right):
+        ax.set(xlabel=title)
+        ax.set_xscale("log", base=2)
+        ax.xaxis.set_major_formatter("{x:.3g}")
+    legend(figure, [left, right])
+    return figure

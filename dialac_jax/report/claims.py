@@ -1,0 +1,177 @@
+"""DIAL-AC's six claims, each with the rule that decides it from a group's intervals."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dialac_jax.intervals import Estimate, difference_interval
+from dialac_jax.report.published import ATTACKS, DUEL, PRIOR, SHIFTS
+from dialac_jax.report.results import Results
+from dialac_jax.report.study import Group, Study, mean_of
+from dialac_jax.report.tables import interval
+from dialac_jax.report.verdicts import (
+    FAILS,
+    HOLDS,
+    INCONCLUSIVE,
+    NOT_TESTED,
+    Finding,
+    above,
+    all_of,
+    any_of,
+)
+from dialac_jax.stages.conditions import CLOSED_LOOP, OFFLINE
+from dialac_jax.stages.jobs import THEORY
+from dialac_jax.stages.traces import Unit
+
+SMALLEST_DROP = 0.01  # The smallest that the paper reports is 0.015.
+FEWEST_SEEDS = 3
+
+
+class Claim(NamedTuple):
+    short: str
+    statement: str
+    rule: str
+    judge: Callable[[Study, Group], Finding]
+
+
+def _correlates(study: Study, group: Group) -> Finding:
+    return Finding(above(group.clean()), f"ρ = {interval(group.clean())}.")
+
+
+def _duel_leads(study: Study, group: Group) -> Finding:
+    # Evaluating one policy under several seeds gives no further training seed.
+    sides = [
+        {
+            run.evaluation["policy_digest"]: run
+            for other in study.groups
+            for run in other.runs
+            if (other.game, other.algorithm) == (group.game, algorithm)
+        }.values()
+        for algorithm in (DUEL, PRIOR)
+    ]
+    if not all(sides):
+        return Finding(NOT_TESTED, f"There is no {PRIOR if sides[0] else DUEL} agent.")
+    rho = difference_interval(*([mean_of(r.clean.column("spearman")) for r in s] for s in sides))
+    score = difference_interval(*([r.games["scores"].mean() for r in s] for s in sides))
+    evidence = (
+        f"Duel less Prior: ρ {interval(rho)}, score {interval(score, ',.0f')}. "
+        f"Training seeds: {len(sides[0])} and {len(sides[1])}."
+    )
+    if min(map(len, sides)) < FEWEST_SEEDS:
+        return Finding(INCONCLUSIVE, evidence)
+    worse_yet_higher = above(rho) == HOLDS and above(score) == FAILS
+    return Finding(FAILS if worse_yet_higher else above(rho), evidence)
+
+
+def lowers(change: Estimate) -> str:
+    return HOLDS if change.high < 0 else FAILS if change.low > -SMALLEST_DROP else INCONCLUSIVE
+
+
+def _each_lowers(functions: Sequence[str]) -> Callable[[Study, Group], Finding]:
+    def judge(study: Study, group: Group) -> Finding:
+        verdicts, lines = [], []
+        for function in functions:
+            changes = {unit: group.change(unit) for unit in group.units(OFFLINE, [function])}
+            verdict = any_of(map(lowers, changes.values()))
+            rises = any(above(change) == HOLDS for change in changes.values())
+            verdicts.append(INCONCLUSIVE if verdict == HOLDS and rises else verdict)
+            listed = ", ".join(map(interval, changes.values()))
+            lines.append(f"{function} {verdicts[-1]}" + (f": {listed}." if changes else "."))
+        return Finding(all_of(verdicts), " ".join(lines))
+
+    return judge
+
+
+def _detects(study: Study, group: Group) -> Finding:
+    def flagged(unit: Unit) -> Estimate:
+        return group.share(lambda run: run.of(unit).is_flagged)
+
+    verdicts, lines = [], []
+    for function in (*ATTACKS, *SHIFTS):
+        shares = [flagged(unit) for unit in group.units(CLOSED_LOOP, [function])]
+        verdicts.append(any_of(above(share, 0.5) for share in shares))
+        lines += [f"{function} {max(share.mean for share in shares):.0%}"] if shares else []
+    if not lines:
+        return Finding(NOT_TESTED, "None of the paper's perturbations ran in closed loop.")
+    evidence = f"Episodes flagged, at the strength most flagged: {', '.join(lines)}."
+    kinds = group.share(kinds_named)
+    if len(lines) > 1 and kinds.episodes:
+        verdicts.append(above(kinds, 0.5))
+        evidence += f" Kind named from ρ, among {len(lines)}: {interval(kinds, '.0%')}."
+    return Finding(all_of(verdicts), evidence)
+
+
+def kinds_named(run: Results) -> np.ndarray:
+    """Whether each episode's ρ is nearest to the mean of a condition of its own kind.
+
+    The means leave that episode out, in every condition, as all share its seed.
+    """
+    tried = [m for m in run.closed_loop if m.unit.function in (*ATTACKS, *SHIFTS)]
+    rho, named = np.array([m.column("spearman") for m in tried]), []
+    for condition, episode in np.argwhere(~np.isnan(rho)):
+        means = np.array([mean_of(np.delete(row, episode)) for row in rho])
+        if not np.isnan(means).all():
+            nearest = tried[np.nanargmin(np.abs(means - rho[condition, episode]))]
+            named.append(nearest.unit.function == tried[condition].unit.function)
+    return np.array(named, bool)
+
+
+def _convexity_explains(study: Study, group: Group) -> Finding:
+    if THEORY not in group.first.evaluation:
+        return Finding(NOT_TESTED, "evaluate.controls is off.")
+    under, rising = group.theory("convex_2"), group.theory("ascent_rising_share")
+    linked = group.theory("slope_spearman")
+    return Finding(
+        all_of([above(under, 0.5), above(rising, 0.5), above(linked)]),
+        f"Under the chord: {interval(under, '.0%')}. ‖∇Ω‖ rises along steepest ascent: "
+        f"{interval(rising, '.0%')}. ρ of Ω and ‖∇Ω‖: {interval(linked)}.",
+    )
+
+
+_LOWERS = (
+    "One holds if the interval of its paired offline change in ρ is below 0 at some strength and "
+    f"above 0 at none. It fails if every strength rules out a drop of {SMALLEST_DROP}."
+)
+CLAIMS = (
+    Claim(
+        "1 Correlated",
+        "Ω and G correlate positively in clean play.",
+        "Holds if the interval of ρ is above 0, and fails if it is below.",
+        _correlates,
+    ),
+    Claim(
+        "2 Duel over Prior",
+        "The dueling agent correlates more than the prioritized one, and better agents more.",
+        f"Needs {FEWEST_SEEDS} training seeds a side. Holds if the interval of the difference in ρ "
+        "is above 0. Fails if it is below, or if it is above while Duel clearly scores less.",
+        _duel_leads,
+    ),
+    Claim(
+        "3 Attacks lower ρ",
+        "C&W, elastic net and Nesterov lower the correlation.",
+        f"Each attack is a part. {_LOWERS}",
+        _each_lowers(ATTACKS),
+    ),
+    Claim(
+        "4 Shifts lower ρ",
+        "Blur, brightness and contrast, and DCT compression lower it.",
+        "Each shift is a part, judged as the attacks are.",
+        _each_lowers(SHIFTS),
+    ),
+    Claim(
+        "5 Detected",
+        "Algorithm 1 detects these six, and ρ tells their kinds apart.",
+        "Each of the six is a part: at some strength, over half of its closed-loop episodes are "
+        "flagged. So is naming the kind of over half of them by the nearest mean ρ.",
+        _detects,
+    ),
+    Claim(
+        "6 Convexity",
+        "Ω is approximately convex between visited states, and that explains claim 1.",
+        "The parts are the steps of its argument: Ω is under the chord at over half of the points "
+        "between two states; ‖∇Ω‖ rises along steepest ascent from over half of the states; and "
+        "Ω correlates with ‖∇Ω‖.",
+        _convexity_explains,
+    ),
+)

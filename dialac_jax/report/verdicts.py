@@ -1,0 +1,32 @@
+"""How intervals become a verdict."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from dialac_jax.intervals import Estimate
+
+HOLDS, FAILS, INCONCLUSIVE, NOT_TESTED = VERDICTS = "holds", "fails", "inconclusive", "not tested"
+
+
+class Finding(NamedTuple):
+    verdict: str
+    evidence: str
+
+
+def above(estimate: Estimate, level: float = 0) -> str:
+    """Holds where the whole interval is above the level, and fails where it is all below."""
+    return HOLDS if estimate.low > level else FAILS if estimate.high < level else INCONCLUSIVE
+
+
+def opposite(verdict: str) -> str:
+    return {HOLDS: FAILS, FAILS: HOLDS}.get(verdict, verdict)
+
+
+def all_of(verdicts: Iterable[str]) -> str:
+    """One failure decides. Short of that, every part must have been tested and hold."""
+    parts = set(verdicts) or {NOT_TESTED}
+    return FAILS if FAILS in parts else parts.pop() if len(parts) == 1 else INCONCLUSIVE
+
+
+def any_of(verdicts: Iterable[str]) -> str:
+    return opposite(all_of(map(opposite, verdicts)))

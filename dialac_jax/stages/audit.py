@@ -1,0 +1,97 @@
+"""The traces that the audit of robust training needs of one policy."""
+
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+from jax import Array
+
+from dialac_jax.batching import map_states
+from dialac_jax.errors import DialacError
+from dialac_jax.files import Json
+from dialac_jax.geometry.bounds import certified, layers_of
+from dialac_jax.geometry.values import ranked_values
+from dialac_jax.play.rollout import RANKS
+from dialac_jax.policy.history import last_training
+from dialac_jax.qfunction import QFunction
+from dialac_jax.stages.config import Experiment
+from dialac_jax.stages.jobs import Advance, Job, Jobs
+from dialac_jax.stages.workdir import Arrays
+from dialac_jax.training.learner import shape_reward
+
+SHARES = tuple(tenths / 10 for tenths in range(11))
+RARELY = 0.01  # The supplement's Figure 8 has this share too.
+CERTIFIED = "certified"
+UNITS = ("discount", "rewards", "life_ends_return", "life_penalty", "death_lag_steps")
+_UNSEEN_WEIGHT = 0.01
+
+
+def modified_trace(rank: str, share: float) -> str:
+    return f"modified-{rank}-{share}" if share else "unmodified"
+
+
+def audit_jobs(experiment: Experiment, maker: Jobs) -> tuple[list[Job], Json]:
+    """The jobs, and what a report needs to know besides their traces."""
+    runs = [("second", 0.0), ("second", RARELY), *((r, p) for r in RANKS for p in SHARES[1:])]
+    jobs = [
+        maker.play_job(
+            modified_trace(rank, share),
+            f"{rank} action, {share:.0%} of steps",
+            modify=rank,
+            modify_share=share,
+            measure=ranked_values,
+        )
+        for rank, share in runs
+    ]
+    trained = last_training(maker.policy.history)
+    units = dataclasses.asdict(experiment.train) | (trained or {})
+    facts = dataclasses.asdict(experiment.audit) | {
+        "units": {name: units[name] for name in UNITS},
+        "units_assumed": trained is None,
+        "uncertifiable": None,
+    }
+    try:
+        layers_of(maker.policy)
+    except DialacError as error:
+        return jobs, facts | {"uncertifiable": str(error)}
+    epsilons = experiment.audit.epsilons
+    inputs = maker.sampled_inputs() | {"epsilons": epsilons}
+    compute = functools.partial(_certify, maker, np.float32(epsilons))
+    return [*jobs, Job(CERTIFIED, "certificates", inputs, maker.settings.episodes, compute)], facts
+
+
+def _certify(maker: Jobs, epsilons: np.ndarray, advance: Advance) -> Arrays:
+    shares = []
+    for states in maker.states:
+        proved = map_states(_certified, maker.policy, states, shared=(epsilons,), batch_size=4)
+        shares.append(proved.mean(0))
+        advance(1)
+    return {"shares": np.array(shares)}
+
+
+def _certified(q_fn: QFunction, epsilons: Array, obs: Array) -> Array:
+    return jax.lax.map(lambda epsilon: certified(q_fn, obs, epsilon), epsilons)
+
+
+def true_returns(arrays: Arrays, units: Json) -> np.ndarray:
+    """The discounted return that followed each step, as the agent's training would count it.
+
+    NaN where it says nothing of Q(s, a*): after another action, where training never looks, and
+    so near the step limit that over 1% of the return's weight lies beyond it.
+    """
+    returns = np.full(arrays["rewards"].shape, np.nan)
+    for i, steps in enumerate(arrays["steps"]):
+        rewards = shape_reward(arrays["rewards"][i, :steps].astype(float), units["rewards"])
+        stops, counts = np.zeros(steps, bool), arrays["greedy"][i, :steps].copy()
+        for reported in np.flatnonzero(arrays["life_lost"][i] & units["life_ends_return"]):
+            cause = max(reported - units["death_lag_steps"], 0)
+            stops[cause], counts[cause + 1 : reported + 1] = True, False
+            rewards[cause] -= units["life_penalty"]
+        total, unseen = 0.0, float(arrays["capped"][i])
+        for t in reversed(range(steps)):
+            discount = units["discount"] * (not stops[t])
+            total, unseen = rewards[t] + discount * total, discount * unseen
+            if counts[t] and unseen <= _UNSEEN_WEIGHT:
+                returns[i, t] = total
+    return returns

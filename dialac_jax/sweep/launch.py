@@ -1,0 +1,142 @@
+"""Submits a sweep's unfinished jobs through submitit. This process never takes a device."""
+
+import contextlib
+import os
+import re
+import signal
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import submitit
+
+from dialac_jax.errors import DialacError, check_range
+from dialac_jax.play.environment import find_game, usable_cores
+from dialac_jax.stages import roster
+from dialac_jax.stages.roster import FAILED, WAITING
+from dialac_jax.stages.terminal import duration, say
+from dialac_jax.stages.workdir import CONFIG
+from dialac_jax.sweep.plan import Job, Plan
+from dialac_jax.sweep.worker import Seat, Task, seats
+from dialac_jax.training.replay import replay_bytes
+
+LOGS = "logs"
+_SLURM = {"job_name": "dialac", "time": 240, "cpus_per_task": 2, "mem": "8G"}
+_MOST_REQUEUES = 100  # After a time limit. submitit's own default is three.
+_NO_LIMIT_MINUTES = 10**7
+_POLL_SECONDS = 0.2
+
+
+def shard_of(jobs: list[Job], shard: str) -> list[Job]:
+    """Every n-th job from the i-th, for "i/n"."""
+    if not (parts := re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard)):
+        raise DialacError(f"A shard is written i/n, such as 0/4, not {shard!r}.")
+    index, count = map(int, parts.groups())
+    if index >= count:
+        raise DialacError(f"Shards count from 0, so i must be less than n in {shard!r}.")
+    return jobs[index::count]
+
+
+def run_locally(plan: Plan, folder: Path, jobs: list[Job], workers: int | None = None) -> None:
+    """Returns when each of `jobs` has ended. One that fails does not stop the others."""
+    if workers is not None:
+        check_range("workers", workers, 1, whole=True)
+    waiting = _begin(plan, folder, jobs)
+    replays = [
+        replay_bytes(find_game(job.entry.game), job.experiment.train)
+        for job in waiting
+        if not job.policy_file
+    ]
+    free = seats(workers, len(waiting), max(replays, default=0))
+    if waiting:
+        say(f"Running {len(waiting)} jobs, {len(free)} at a time. Progress is in {folder / LOGS}.")
+    executor = submitit.LocalExecutor(folder.resolve() / LOGS)
+    executor.update_parameters(timeout_min=_NO_LIMIT_MINUTES, stderr_to_stdout=True)
+    running: list[tuple[Job, Seat, Any]] = []
+    with _cancelling(running):
+        while waiting or running:
+            # Another launcher may have taken a job meanwhile.
+            if waiting and free and _unfinished(folder, [job := waiting.pop(0)]):
+                with _pinned((seat := free.pop(0)).cores):
+                    submitted = executor.submit(_task(job, folder, seat.environment))
+                running.append((job, seat, submitted))
+                _note_submission(folder, job, submitted)
+            for ended in [item for item in running if item[2].done()]:
+                running.remove(ended)
+                free.append(ended[1])
+                (status,) = roster.statuses(folder, [ended[0].entry])
+                outcome = status.detail or f"It took {duration(status.seconds)}."
+                say(f"{status.entry.name}: {status.state}. {outcome}")
+            time.sleep(_POLL_SECONDS * bool(running))
+
+
+def submit_to_slurm(plan: Plan, folder: Path) -> None:
+    """Submits one array and returns. Jobs that are done, queued or running are left alone."""
+    options = _SLURM | {"stderr_to_stdout": True} | plan.slurm
+    options["additional_parameters"] = {"requeue": True} | options.get("additional_parameters", {})
+    try:
+        executor = submitit.SlurmExecutor(folder.resolve() / LOGS, _MOST_REQUEUES)
+        executor.update_parameters(**options)
+    except RuntimeError as error:
+        raise DialacError("There is no Slurm here: `srun` is not on the PATH.") from error
+    except ValueError as error:
+        raise DialacError(f"sweep.slurm: {str(error).splitlines()[0]}") from error
+    jobs = _begin(plan, folder, plan.jobs)
+    try:
+        submitted = executor.submit_array([_task(job, folder, {}) for job in jobs]) if jobs else []
+    except submitit.core.utils.FailedJobError as error:
+        raise DialacError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
+    for job, handle in zip(jobs, submitted, strict=True):
+        _note_submission(folder, job, handle, slurm_id=handle.job_id)
+    say(f"Submitted {len(jobs)} jobs. `dialac status --workdir {folder}` shows where they stand.")
+
+
+def _begin(plan: Plan, folder: Path, jobs: list[Job]) -> list[Job]:
+    if (folder / CONFIG).exists():
+        raise DialacError(f"{folder} holds one run. Choose another work directory for a sweep.")
+    roster.read_note(folder / roster.ROSTER)  # Refuses another program's file of that name.
+    roster.write_roster(folder, [job.entry for job in plan.jobs])
+    return _unfinished(folder, jobs)
+
+
+def _unfinished(folder: Path, jobs: list[Job]) -> list[Job]:
+    now = roster.statuses(folder, [job.entry for job in jobs])
+    return [job for job, status in zip(jobs, now, strict=True) if status.state in (WAITING, FAILED)]
+
+
+def _task(job: Job, folder: Path, environment: dict[str, str]) -> Task:
+    own = folder.resolve() / job.entry.name
+    task = Task(own, job.entry.inputs, job.config, job.overrides, environment)
+    task.note(roster.QUEUED)
+    return task
+
+
+def _note_submission(folder: Path, job: Job, submitted: Any, **more: str) -> None:
+    log = f"{LOGS}/{submitted.paths.stdout.name}"
+    roster.write_note(folder / job.entry.name / roster.SUBMISSION, {"log": log, **more})
+
+
+@contextlib.contextmanager
+def _pinned(cores: list[int]) -> Iterator[None]:
+    """A child inherits these cores, and XLA and the emulator size their thread pools by them."""
+    pin, before = getattr(os, "sched_setaffinity", lambda *_: None), usable_cores()
+    pin(0, cores)
+    try:
+        yield
+    finally:
+        pin(0, before)
+
+
+@contextlib.contextmanager
+def _cancelling(running: list[tuple[Job, Seat, Any]]) -> Iterator[None]:
+    """Stops the workers when the launcher stops. SIGTERM, as Kubernetes sends, acts as Ctrl-C."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        for _, _, submitted in running:
+            submitted.cancel()
+        while not all(submitted.done() for _, _, submitted in running):
+            time.sleep(_POLL_SECONDS)

@@ -1,0 +1,201 @@
+"""Turns an experiment file's `sweep` into checked jobs, without touching a device."""
+
+import contextlib
+import hashlib
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from flax import traverse_util
+from ml_collections import ConfigDict
+
+import dialac_jax
+from dialac_jax import files
+from dialac_jax.errors import DialacError, unknown
+from dialac_jax.files import Json
+from dialac_jax.play.environment import Game, find_game
+from dialac_jax.policy.network import Architecture
+from dialac_jax.policy.reader import find_bundled, locate_policy
+from dialac_jax.report.published import GAMES as PAPER_GAMES
+from dialac_jax.stages import cost
+from dialac_jax.stages.config import (
+    Experiment,
+    as_dict,
+    default_config,
+    load_config,
+    parse_value,
+    resolve,
+)
+from dialac_jax.stages.roster import Entry
+from dialac_jax.stages.workdir import digest
+
+MOST_JOBS = 10_000
+_PREFIX, _SOURCES = "sweep.", ("policy", "start_from")
+
+
+class Job(NamedTuple):
+    """One combination. `config` and `overrides` are what `run_stages` takes."""
+
+    entry: Entry
+    config: Json
+    overrides: Json
+    experiment: Experiment
+    policy_file: Path | None  # None where it trains one.
+
+    @property
+    def core_seconds(self) -> float:
+        game, network = find_game(self.entry.game), self.experiment.network
+        costs = [cost.evaluation_cost(self.experiment, game)]
+        if self.policy_file:
+            # Another library's checkpoint is taken to hold the Nature network.
+            network = Architecture(**_description(self.policy_file).get("architecture", {}))
+        else:
+            costs += [cost.training_cost(self.experiment.train, game, self.experiment.train.steps)]
+        return sum(part.seconds(game, network, 1, cost.CORE_FLOPS) for part in costs)
+
+
+class Plan(NamedTuple):
+    jobs: list[Job]
+    slurm: Json
+    default_folder: Path = Path("runs", "sweep")
+
+
+def plan_command(
+    command: str, source: str | None, overrides: Json, sides: Mapping[str, str | None]
+) -> Plan:
+    """A study is a sweep of the paper's games, and an audit one of a game's two policies."""
+    config, name = as_dict(load_config(source or command)), Path(source or command).stem
+    if command != "audit":
+        plan = plan_sweep(config, overrides, PAPER_GAMES if command == "study" else ())
+        return plan._replace(default_folder=Path("runs", name))
+    named = {f"sweep.variants.{side}.policy": p or f"{{game}}-{side}" for side, p in sides.items()}
+    plan = plan_sweep(config, {"audit.enabled": True} | overrides | named)
+    if len(plan.jobs) != len(sides):
+        raise DialacError("An audit takes one game and one seed, and sweeps nothing else.")
+    return plan._replace(default_folder=Path("runs", f"{plan.jobs[0].entry.game}-{name}"))
+
+
+def plan_sweep(
+    config: ConfigDict | Json, overrides: Mapping[str, Any] = {}, games: tuple[str, ...] = ()
+) -> Plan:
+    """Every game × variant × value of each setting × seed. Any fault in any job is refused now.
+
+    Args:
+        games: those to run where neither the file nor the overrides name any.
+    """
+    base = dict(as_dict(config))
+    sweep = _with_overrides(base.pop("sweep", {}), overrides)
+    common = {name: value for name, value in overrides.items() if not name.startswith(_PREFIX)}
+    plain = resolve(base, common)
+    games = _listed(sweep["games"] or plain.config["game"] or games)
+    if not games:
+        raise DialacError("Name the games: --game Pong,Breakout, or sweep.games in the file.")
+    found = {game.name: game for game in map(find_game, map(str, games))}
+    grid = {name: _listed(values) for name, values in _dotted(sweep["settings"]).items()}
+    if empty := [name for name, values in grid.items() if not values]:
+        raise DialacError(f"sweep.settings.{empty[0]} lists no values.")
+    axes = (
+        found.values(),
+        (sweep["variants"] or {"": {}}).items(),
+        _listed(sweep["seeds"] or plain.seed),
+    )
+    if (count := math.prod(map(len, (*axes, *grid.values())))) > MOST_JOBS:
+        raise DialacError(f"This sweep has {count:,} jobs, and the limit is {MOST_JOBS:,}.")
+    jobs = {}
+    for game, (variant, changes), seed, *values in itertools.product(*axes, *grid.values()):
+        if not isinstance(changes, dict):
+            raise DialacError(f"sweep.variants.{variant} must hold settings, not {changes!r}.")
+        changes, point = _dotted(changes), dict(zip(grid, values, strict=True))
+        only = _listed(changes.pop("games", game.name))
+        for name in (changes.keys() | point.keys()) & {
+            *common,
+            "game",
+            "seed",
+        } | changes.keys() & point:
+            raise DialacError(f"{name} is set twice. Give it in one place of the sweep only.")
+        if game.name in (find_game(name).name for name in only):
+            label = ", ".join(filter(None, (variant, *(f"{k}={v}" for k, v in point.items()))))
+            job = _job(base, common | changes | point | {"seed": seed}, game, label)
+            jobs[job.entry.name] = job
+    if not jobs:
+        raise DialacError("No variant of this sweep applies to its games.")
+    return Plan(list(jobs.values()), sweep["slurm"])
+
+
+def _job(base: Json, overrides: Json, game: Game, label: str) -> Job:
+    name = _folder_name("-".join(filter(None, (game.name, label, f"seed{overrides['seed']}"))))
+    with _blaming(name):
+        named = {key: overrides.get(key, base.get(key, "")) for key in _SOURCES}
+        overrides |= {key: str(text).replace("{game}", game.name) for key, text in named.items()}
+        # A job may start in another folder, or on another node.
+        sources = {key: locate_policy(overrides[key]) for key in _SOURCES if overrides[key]}
+        overrides |= {key: str(path.resolve()) for key, path in sources.items()}
+        for path in sources.values():
+            recorded = _description(path).get("game")
+            if recorded and find_game(recorded) != game:
+                raise DialacError(f"{path} plays {recorded}, not {game.name}.")
+        experiment = resolve(base, overrides := overrides | {"game": game.name})
+    bundled = None if experiment.asks_for_training else find_bundled(game.name)
+    policy_file = sources.get("policy", bundled)
+    read = [path.read_bytes() for path in (policy_file, sources.get("start_from")) if path]
+    inputs = [
+        dialac_jax.__version__,
+        {key: value for key, value in experiment.config.items() if key not in _SOURCES},
+        [c.source_digest for c in experiment.conditions + experiment.monitor_conditions],
+        [hashlib.sha256(content).hexdigest() for content in read],
+    ]
+    entry = Entry(name, game.name, label, experiment.seed, digest(inputs))
+    return Job(entry, base, overrides, experiment, policy_file)
+
+
+def _with_overrides(given: Json, overrides: Mapping[str, Any]) -> Json:
+    known = default_config().sweep.to_dict()
+    flat = traverse_util.flatten_dict(given, keep_empty_nodes=True)
+    for name, value in overrides.items():
+        if name.startswith(_PREFIX):
+            path = tuple(name.split(".")[1:])
+            flat = {key: old for key, old in flat.items() if key != path[: len(key)]}
+            flat[path] = (
+                value if path[-1] in _SOURCES and "variants" in path else parse_value(value, None)
+            )
+    sweep = known | traverse_util.unflatten_dict(flat)
+    for name, value in sweep.items():
+        if name not in known:
+            raise unknown("setting", _PREFIX + name, (_PREFIX + key for key in known))
+        if isinstance(known[name], dict) != isinstance(value, dict):
+            kind = "hold named settings" if isinstance(known[name], dict) else "list values"
+            raise DialacError(f"{_PREFIX}{name} must {kind}, not {value!r}.")
+    return sweep
+
+
+def _dotted(nested: Json) -> Json:
+    return traverse_util.flatten_dict(nested, sep=".")
+
+
+def _listed(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, tuple | list | range) else (value,)
+
+
+def _folder_name(text: str) -> str:
+    """Safe on any file system, and still its own."""
+    readable = text.replace(", ", "-")
+    safe = re.sub(r"[^A-Za-z0-9_.=-]", "_", readable)[:120]
+    return safe if safe == readable else f"{safe}-{digest(text)[:6]}"
+
+
+def _description(policy_file: Path) -> Json:
+    """Empty for another library's checkpoint, which only its job reads."""
+    with contextlib.suppress(DialacError):
+        return files.load_header(policy_file, "policy")
+    return {}
+
+
+@contextlib.contextmanager
+def _blaming(job: str) -> Iterator[None]:
+    try:
+        yield
+    except DialacError as error:
+        raise DialacError(f"{job}: {error}") from None

@@ -1,0 +1,59 @@
+"""A sweep in the terminal: what it would cost, and where it stands."""
+
+import collections
+from pathlib import Path
+from typing import NamedTuple
+
+from dialac_jax.report.tables import Table, as_text
+from dialac_jax.stages import roster
+from dialac_jax.stages.roster import DONE, FAILED
+from dialac_jax.stages.terminal import duration
+from dialac_jax.sweep.plan import Job
+
+
+class Progress(NamedTuple):
+    """`is_over` when no job of the whole sweep has yet to end, and some are done."""
+
+    text: str
+    has_failures: bool
+    is_over: bool
+
+
+def costs(folder: Path, jobs: list[Job]) -> str:
+    rows, total = [], 0.0
+    for job, status in zip(jobs, roster.statuses(folder, [j.entry for j in jobs]), strict=True):
+        trains = f"trains {job.experiment.train.steps:,} steps"
+        policy, seconds = job.policy_file.stem if job.policy_file else trains, job.core_seconds
+        row = {"Job": job.entry.name, "Policy": policy, "State": status.state}
+        rows.append(row | {"On one core": duration(seconds)})
+        total += seconds * (status.state != DONE)
+    left = sum(row["State"] != DONE for row in rows)
+    cost = f": roughly {duration(total)} on one core" if left else ""
+    return f"{_text(rows)}{left} of {len(jobs)} jobs are left{cost}."
+
+
+def progress(folder: Path, shown: list[roster.Entry] | None = None) -> Progress:
+    """By default it shows all the jobs."""
+    everything = roster.statuses(folder, roster.read_roster(folder))
+    wanted = set(shown or ())
+    listed = [status for status in everything if shown is None or status.entry in wanted]
+    rows = [
+        {
+            "Job": status.entry.name,
+            "State": status.state,
+            "Time": duration(status.seconds) if status.seconds else "",
+            "Cause": status.detail,
+        }
+        for status in listed
+    ]
+    counts = collections.Counter(status.state for status in listed)
+    states = {status.state for status in everything}
+    return Progress(
+        _text(rows) + (", ".join(f"{n} {state}" for state, n in counts.items()) or "No jobs") + ".",
+        FAILED in counts,
+        states - {FAILED} == {DONE},
+    )
+
+
+def _text(rows: list[dict[str, str]]) -> str:
+    return as_text(Table("jobs", rows)) + "\n\n" if rows else ""

@@ -1,0 +1,25 @@
+"""The audit of a robust policy's Q-values, beside its vanilla counterpart's.
+
+    make audit GAME=BankHeist [VANILLA=name-or-file] [ROBUST=name-or-file]
+
+docs/replication.md has its results and its time.
+"""
+
+from dialac_jax.experiments.study import STRENGTHS
+from ml_collections import ConfigDict
+
+from dialac_jax.stages.conditions import CLOSED_LOOP, condition
+from dialac_jax.stages.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.audit.enabled = True
+    config.evaluate.update(max_steps=3_000, offline_states=64, controls=False, film_steps=0)
+    config.evaluate.calibration_episodes = 12
+    config.diagnose.monitor = False
+    strengths = {"pgd": {"epsilon": (0.25 / 255, 1 / 255, 2 / 255, 4 / 255)}} | STRENGTHS
+    config.conditions = ConfigDict(
+        {name: condition(name, (CLOSED_LOOP,), **settings) for name, settings in strengths.items()}
+    )
+    return config

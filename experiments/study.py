@@ -1,0 +1,35 @@
+"""The whole DIAL-AC study on the bundled policies: six games, and both Prior agents.
+
+    make study
+
+docs/replication.md has its results and its time.
+"""
+
+from ml_collections import ConfigDict
+
+from dialac_jax.stages.conditions import MODES
+from dialac_jax.stages.config import default_config
+
+# Each middle one is the shift's default. The brightness stays at 5/255.
+STRENGTHS = {
+    "blur": {"sigma": (0.35, 0.5, 1.0)},
+    "brightness_contrast": {"contrast": (1.0, 1.05, 1.2)},
+    "dct": {"quality": (95, 85, 50)},
+}
+ITERATIVE = ("carlini_wagner", "elastic_net", "nesterov")
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    for name, settings in STRENGTHS.items():
+        config.conditions[name].update(settings)
+    for name in ITERATIVE:
+        config.conditions[name].update(modes=MODES, max_steps=320)
+    prior = {
+        "policy": "{game}-prior",
+        "games": ("RoadRunner", "BankHeist"),
+        "conditions": {name: {"modes": ()} for name in config.conditions},
+        "diagnose": {"monitor": False},
+    }
+    config.sweep.variants = {"": {}, "prior": prior}
+    return config

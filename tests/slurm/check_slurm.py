@@ -1,0 +1,63 @@
+"""A sweep through a real Slurm. `make test-slurm` runs it; its name keeps it out of `make test`."""
+
+import os
+import signal
+import subprocess
+
+from dialac_jax.cli import main
+from dialac_jax.stages import roster
+from tests.support import snapshot, wait_for
+from tests.sweep.test_launch import NAME, experiment_file, launch, states
+
+
+def submit(folder, *flags):
+    launcher = launch(folder, "--slurm", "--config.sweep.slurm.cpus_per_task=1", *flags)
+    launcher.communicate()
+    return launcher.returncode
+
+
+def settled(folder):
+    found = states(folder)
+    return {s.state for s in found.values()} <= {"done", "failed"} and found
+
+
+def test_a_killed_job_is_requeued_and_only_the_failed_one_runs_again(tmp_path):
+    experiment_file(tmp_path)
+    stalled, broken, sweep = tmp_path / "stalled", tmp_path / "broken", tmp_path / "sweep"
+    stalled.touch()
+    broken.touch()
+    assert submit(tmp_path, "--config.sweep.slurm.partition=absent") == 2
+    assert submit(tmp_path, "--config.sweep.slurm.partiton=test") == 2
+    assert submit(tmp_path) == 0
+
+    first = wait_for(stalled.read_text)
+    own = sweep / "CartPole-v1-killed-seed0"
+    job = roster.read_note(own / roster.SUBMISSION)["slurm_id"]
+    finished = snapshot(own, "**/*.safetensors")
+    assert "policy.safetensors" in finished
+    # As preemption does: Slurm kills the job and puts it back in the queue.
+    subprocess.run(["scontrol", "requeue", job], check=True)
+    second = wait_for(lambda: (pid := stalled.read_text()) != first and pid)
+    # As the warning before a time limit does: the job puts itself back.
+    os.kill(int(second), signal.SIGUSR2)
+    wait_for(lambda: stalled.read_text() not in (second, ""))
+    stalled.unlink()
+
+    found = wait_for(lambda: settled(tmp_path))
+    assert {label: s.state for label, s in found.items()} == {
+        "killed": "done",
+        "broken": "failed",
+        NAME: "done",
+    }
+    assert "the sensor is unplugged" in found["broken"].detail
+    assert finished.items() <= snapshot(own, "**/*.safetensors").items()
+    assert main(["status", f"--workdir={sweep}"]) == 1
+
+    before = snapshot(sweep, "CartPole*/**/*")
+    broken.unlink()
+    assert submit(tmp_path) == submit(tmp_path) == 0  # The second finds it in the queue.
+    assert {s.state for s in wait_for(lambda: settled(tmp_path)).values()} == {"done"}
+    changed = dict(snapshot(sweep, "CartPole*/**/*").items() - before.items())
+    assert {path.split("/")[0] for path in changed} == {"CartPole-v1-broken-seed0"}
+    assert len(list(sweep.glob("logs/*_log.out"))) == 4
+    assert main(["report", f"--workdir={sweep}"]) == 0

@@ -1,0 +1,140 @@
+"""Real local sweeps of three small jobs: one is killed, one fails and one has an awkward name."""
+
+import html
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from dialac_jax.cli import main
+from dialac_jax.report.page import write_report
+from dialac_jax.report.study import read_study
+from dialac_jax.stages import roster
+from dialac_jax.sweep.worker import Task
+from tests.support import ROOT, rows, snapshot, wait_for
+
+NAME = "=a<b>&_%"
+LAUNCHER = """
+import sys, jax._src.xla_bridge as bridge, dialac_jax.cli
+status = dialac_jax.cli.main(sys.argv[1:])
+sys.exit(99 if bridge.backends_are_initialized() else status)
+"""
+
+
+def experiment_file(folder):
+    (path := folder / "experiment.py").write_text(
+        (ROOT / "tests" / "sweep" / "tiny.py").read_text().replace("    return config", "")
+        + f"""
+    config.sweep.variants = {{
+        "killed": {{"conditions": {{"fragile": {{"stalled": "{folder}/stalled"}}}}}},
+        "broken": {{"conditions": {{"fragile": {{"broken": "{folder}/broken"}}}}}},
+        {NAME!r}: {{}},
+    }}
+    return config
+"""
+    )
+    return path
+
+
+def launch(folder, *flags):
+    flags = f"--config={folder / 'experiment.py'}", f"--workdir={folder / 'sweep'}", *flags
+    command = [sys.executable, "-c", LAUNCHER, "sweep", *flags]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+
+
+def states(folder):
+    found = roster.statuses(folder / "sweep", roster.read_roster(folder / "sweep"))
+    return {status.entry.label: status for status in found}
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    folder, seen = tmp_path_factory.mktemp("launch"), {}
+    experiment_file(folder)
+    (folder / "stalled").touch()
+    (folder / "broken").touch()
+    first = launch(folder, "--workers=2")
+    pid = int(wait_for(lambda: (folder / "stalled").read_text() or (first.poll() and "ended")))
+    seen["cores"], seen["meanwhile"] = os.sched_getaffinity(pid), states(folder)
+    second = launch(folder, "--shard=2/3")
+    seen["second launcher"] = second.communicate()[0], second.returncode
+    os.kill(pid, signal.SIGKILL)
+    seen["first"] = first.communicate()[0], first.returncode, states(folder)
+    seen["page"] = (folder / "sweep" / "report.html").read_text()
+    seen["files"] = snapshot(folder / "sweep", "CartPole*/**/*")
+    (folder / "stalled").unlink()
+    (folder / "broken").unlink()
+    again = launch(folder)
+    seen["again"] = again.communicate()[0], again.returncode, states(folder)
+    return folder, seen
+
+
+def test_a_failure_and_a_kill_are_named_and_stop_no_other_job(history):
+    # Pitfall 35: the launcher's status would be 99 had it taken a device.
+    text, status, found = history[1]["first"]
+    assert status == 1
+    assert [found[label].state for label in ("killed", "broken", NAME)] == [
+        "failed",
+        "failed",
+        "done",
+    ]
+    assert "RuntimeError: the sensor is unplugged" in found["broken"].detail
+    assert "It was killed" in found["killed"].detail
+    assert found["broken"].detail in text
+    assert len(history[1]["cores"]) == -(-len(os.sched_getaffinity(0)) // 2)
+
+
+def test_a_second_launcher_leaves_a_running_job_alone(history):
+    text, status = history[1]["second launcher"]
+    assert history[1]["meanwhile"]["killed"].state == "running"
+    assert (status, text.splitlines()[-1]) == (0, "1 running.")
+
+
+def test_running_again_redoes_only_what_is_unfinished(history):
+    # Pitfall 33
+    folder, seen = history
+    _, status, found = seen["again"]
+    assert (status, {s.state for s in found.values()}) == (0, {"done"})
+    now = snapshot(folder / "sweep", "CartPole*/**/*")
+    changed = {path for path, time in seen["files"].items() if now[path] != time}
+    assert not [p for p in changed if p.endswith(".safetensors") or found[NAME].entry.name in p]
+    table = rows(folder / "sweep" / "CartPole-v1-killed-seed0" / "episodes.csv")
+    assert len({(row["condition"], row["episode"]) for row in table}) == len(table) == 8
+    task = Task(folder, "", {}, {})
+    assert task.checkpoint().function is task  # Without it, a time limit would end the job.
+
+
+def test_the_report_names_missing_jobs_and_mixed_versions(history, tmp_path):
+    # Pitfall 34
+    assert "CartPole-v1-broken-seed0 is missing: failed. RuntimeError" in history[1]["page"]
+    folder = shutil.copytree(history[0] / "sweep", tmp_path / "moved")
+    assert read_study(folder).warnings == []
+    path = folder / "CartPole-v1-killed-seed0" / "config.json"
+    record = json.loads(path.read_text())
+    assert record["config"]["conditions"]["fragile"]["stalled"].endswith("stalled")
+    record["versions"]["source"] = "edited"
+    path.write_text(json.dumps(record))
+    assert "different versions of source: edited in 1" in write_report(folder).path.read_text()
+
+
+def test_an_awkward_name_stays_text_in_html_latex_and_csv(history):
+    folder = history[0] / "sweep"
+    page = (folder / "report.html").read_text()
+    assert html.escape(NAME) in page
+    assert NAME not in page
+    assert r"(=a$<$b$>$\&\_\%)" in (folder / "tables" / "table1.tex").read_text()
+    assert rows(folder / "tables" / "table1.csv")[0]["Game"] == f"CartPole-v1 ({NAME})"
+
+
+def test_a_changed_setting_is_waiting_and_a_sweep_is_no_place_for_one_run(history, capsys):
+    flags = f"--config={history[0] / 'experiment.py'}", f"--workdir={history[0] / 'sweep'}"
+    assert main(["sweep", *flags, "--dry-run"]) == 0
+    assert "0 of 3 jobs are left" in capsys.readouterr().out
+    assert main(["sweep", *flags, "--dry-run", "--config.evaluate.episodes=5"]) == 0
+    assert "3 of 3 jobs are left" in capsys.readouterr().out
+    assert main(["run", "--game=CartPole", *flags]) == 2
+    assert "holds a sweep" in capsys.readouterr().err

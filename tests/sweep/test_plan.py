@@ -1,0 +1,104 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dialac_jax as dx
+from dialac_jax.cli import main
+from dialac_jax.stages.config import default_config
+from dialac_jax.sweep import worker
+from dialac_jax.sweep.launch import shard_of
+from dialac_jax.sweep.plan import plan_command, plan_sweep
+from tests.support import cartpole_policy
+
+
+def test_each_combination_is_a_job_with_its_own_settings():
+    config = default_config()
+    config.sweep.games, config.sweep.seeds = ("pong", "ALE/Pong-v5", "Breakout"), (0, 1)
+    config.sweep.variants = {"duel": {}, "prior": {"games": "Pong", "network": {"head": "plain"}}}
+    jobs = plan_sweep(config, {"sweep.settings.train.discount": "0.9, 0.5"}).jobs
+    assert len({job.entry.name for job in jobs}) == len({job.entry.inputs for job in jobs}) == 12
+    (job,) = (job for job in jobs if job.entry.name == "Pong-prior-train.discount=0.5-seed1")
+    experiment = job.experiment
+    assert (experiment.network.head, experiment.train.discount, experiment.seed) == (
+        "plain",
+        0.5,
+        1,
+    )
+
+
+def test_the_study_is_a_sweep_of_the_bundled_policies_and_the_papers_trains_its_own():
+    jobs = plan_command("study", None, {}, {}).jobs
+    assert len(jobs) == 8
+    assert {job.policy_file.stem for job in jobs} >= {"TimePilot", "RoadRunner-prior"}
+    paper = plan_command("study", "paper", {}, {}).jobs
+    assert [job.policy_file for job in paper] == [None] * 24
+
+
+def test_a_jobs_inputs_follow_its_policys_content_and_not_its_place(tmp_path):
+    def inputs(seed, name):
+        dx.save_policy(cartpole_policy(seed), tmp_path / name)
+        overrides = {"game": "CartPole", "policy": str(tmp_path / name)}
+        return plan_sweep(default_config(), overrides).jobs[0].entry.inputs
+
+    assert inputs(0, "a") == inputs(0, "b") != inputs(1, "b")
+
+
+@given(st.integers(0, 40), st.integers(1, 12))
+def test_the_shards_hold_every_job_once(count, shards):
+    jobs = list(range(count))
+    assert sorted(job for i in range(shards) for job in shard_of(jobs, f"{i}/{shards}")) == jobs
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--config.sweep.settings.train.discont=0.9,0.5"], "Did you mean 'train.discount'"),
+        (["--config.sweep.settings.train.discount=0.9,2"], "discount=2-seed0: train.discount must"),
+        (["--config.sweep.seed=1"], "Did you mean 'sweep.seeds'"),
+        (["--config.sweep.seeds=1,x"], "seed must be a whole number"),
+        (["--config.sweep.settings=3"], "must hold named settings"),
+        (["--config.sweep.variants.a=3"], "must hold settings"),
+        (["--config.sweep.settings.train.steps=1,2", "--config.train.steps=3"], "set twice"),
+        (["--config.sweep.seeds=" + ",".join(map(str, range(10_001)))], "limit is 10,000"),
+        (["--config.policy={game}-robust"], "Unknown policy 'Pong-robust'"),
+        (["--config.policy=Seaquest"], "plays Seaquest"),
+        (["--game=Pong,Brekout"], "Did you mean 'Breakout'"),
+        (["--shard=2/2"], "count from 0"),
+        (["--shard=half"], "such as 0/4"),
+        (["--workers=0"], "at least 1"),
+        (["--slurm", "--shard=0/2"], "Slurm places the jobs"),
+    ],
+)
+def test_a_bad_sweep_is_refused_before_anything_is_written(tmp_path, capsys, flags, message):
+    assert main(["sweep", "--config=smoke", "--game=Pong", f"--workdir={tmp_path}", *flags]) == 2
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_dry_run_lists_the_jobs_and_their_cost(tmp_path):
+    command = [sys.executable, "-m", "dialac_jax", "study", "--dry-run", "--config=paper"]
+    no_device = os.environ | {"JAX_PLATFORMS": "none"}
+    text = subprocess.check_output(command, cwd=tmp_path, env=no_device, text=True)
+    assert "BankHeist-prior-seed2" in text
+    assert "trains 50,000,000 steps" in text
+    assert "24 of 24 jobs are left: roughly" in text
+    assert not list(tmp_path.iterdir())
+
+
+def test_workers_get_their_own_cores_card_and_share_of_its_memory(monkeypatch):
+    # Pitfall 35
+    monkeypatch.setattr(worker, "usable_cores", lambda: list(range(8)))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
+
+    def seats(workers, jobs):
+        return [(seat.cores, *seat.environment.values()) for seat in worker.seats(workers, jobs, 0)]
+
+    assert seats(None, 9) == [([0, 2, 4, 6], "2", "0.90"), ([1, 3, 5, 7], "5", "0.90")]
+    assert seats(None, 1) == [(list(range(8)), "2,5", "0.90")]
+    assert seats(4, 9)[2:] == [([2, 6], "2", "0.45"), ([3, 7], "5", "0.45")]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert len(worker.seats(None, 9, replay_bytes=10**15)) == 1
