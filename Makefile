@@ -5,6 +5,7 @@
 
 PYTHON ?= python3
 VENV ?= .venv
+BENCHMARKS ?= gradients attacks training robust monitoring features scores detection
 BIN := $(VENV)/bin
 RUNTIME := $(VENV)/.installed-$(or $(ACCELERATOR),cpu)
 
@@ -38,7 +39,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 
 bench: $(VENV)/.installed-bench
-	for name in gradients attacks training monitoring; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
 	@echo "Installing into $(VENV). This happens once." >&2

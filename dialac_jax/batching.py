@@ -24,12 +24,12 @@ def default_batch_size(count: int) -> int:
 
 
 def map_states(
-    function: Callable[..., T],
+    function: Callable[..., Any],
     q_fn: QFunction,
     *arrays: Any,
     shared: tuple[Any, ...] = (),
     batch_size: int | None = None,
-) -> T:
+) -> Any:
     """`function(q_fn, *shared, *row)` for each row of the arrays, stacked on the host.
 
     Each batch is spread over all local devices. Only two are on them at a time, so the arrays
@@ -59,7 +59,7 @@ def pad_rows(array: Any, size: int) -> Any:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _map_batch(function: Callable[..., T], shared: tuple[Any, ...], *rows: Any) -> T:
-    return jax.vmap(functools.partial(function, *shared))(*spread(rows))
+    return spread(jax.vmap(functools.partial(function, *shared))(*spread(rows)))
 
 
 def stack_padded(episodes: Sequence[T]) -> T:

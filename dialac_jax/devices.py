@@ -33,6 +33,12 @@ def replicated(tree: T) -> T:
     return jax.device_put(tree, sharding) if sharding else tree
 
 
+def gathered(tree: T) -> T:
+    """Inside `jit`: undoes `spread`. Left alone, XLA may pick a layout that JAX cannot name."""
+    sharding = _sharding()
+    return jax.lax.with_sharding_constraint(tree, sharding) if sharding else tree
+
+
 @functools.cache
 def _sharding(*axes: str) -> NamedSharding | None:
     devices = np.array(jax.local_devices())

@@ -7,6 +7,7 @@ import scipy.special
 from numpy.typing import ArrayLike
 
 _RESAMPLES = 10_000
+_FEWEST_TO_RESAMPLE = 6
 _AT_ONCE = 1 << 22
 _TAIL = 0.025
 
@@ -30,12 +31,16 @@ def mean_interval(per_episode: ArrayLike) -> Estimate:
     """A bootstrap over whole episodes, which leaves out those that are NaN.
 
     Plain percentiles are too narrow for a few episodes, so they are widened to Student's t
-    (Hesterberg's expanded percentile interval).
+    (Hesterberg's expanded percentile interval). No resampled mean can leave the values' own
+    range, which for five or fewer is still too narrow, so those get the t interval itself.
     """
     count = len(values := known(per_episode))
     if count < 2:
         return Estimate(float(values[0]) if count else np.nan, np.nan, np.nan, count)
     quantile = scipy.special.stdtrit(count - 1, _TAIL)
+    if count < _FEWEST_TO_RESAMPLE:
+        mean, reach = float(values.mean()), float(-quantile * values.std(ddof=1) / np.sqrt(count))
+        return Estimate(mean, mean - reach, mean + reach, count)
     tail = scipy.special.ndtr(np.sqrt(count / (count - 1)) * quantile)
     rng, parts = np.random.default_rng(0), -(-_RESAMPLES * count // _AT_ONCE)
     means = [rng.choice(values, (-(-_RESAMPLES // parts), count)).mean(1) for _ in range(parts)]

@@ -1,6 +1,7 @@
 """One device beside eight simulated ones. JAX fixes their number at start, so each is a process."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -79,7 +80,9 @@ def test_the_core_lowers_for_accelerators_and_measures_in_full_float32(platform,
     def products(function, *arguments):
         text = jax.export.export(jax.jit(function), platforms=[platform])(*arguments).mlir_module()
         return [
-            line for line in text.splitlines() if "dot_general" in line or ".convolution" in line
+            line
+            for line in text.splitlines()
+            if re.search(r"stablehlo.(dot_general|convolution)", line)
         ]
 
     for measure in (

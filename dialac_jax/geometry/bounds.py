@@ -81,7 +81,7 @@ def worst_margin(
     """An upper bound on how far another action can lead `action` within ε of `obs`."""
     rows = jnp.eye(jax.eval_shape(q_fn, obs).shape[0])
     # Bounding each difference as one sum is tighter than subtracting two bounds.
-    leads = _upper(layers_of(q_fn), _ball(q_fn, obs, epsilon), method, rows - rows[action])
+    leads = _upper(layers_of(q_fn), _ball(q_fn, obs, epsilon), method, rows - rows[action, None])
     return without(leads, action).max()
 
 

@@ -91,4 +91,4 @@ def convexity_gap(q_fn: QFunction, states: ArrayLike, weights: ArrayLike) -> Arr
 
 def rescaled(q_fn: QFunction, factor: ArrayLike) -> QFunction:
     """The same policy with Q multiplied by `factor`, which changes only its softmax."""
-    return lambda obs: factor * preferences(q_fn, obs)
+    return lambda obs: preferences(q_fn, obs) * factor

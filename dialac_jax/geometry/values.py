@@ -1,28 +1,30 @@
 """What the audit of robust training reads from a state's Q-values."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
 from jax.typing import ArrayLike
 
 from dialac_jax.qfunction import QFunction, as_input, compiled, full_precision
 
 
 class Values(NamedTuple):
-    """Q of the best, the second-best and the worst action, and the sum of |Q| over all."""
+    """Q of the best, the second-best and the worst action, and the sum of |Q| over all.
 
-    best: Array
-    second: Array
-    worst: Array
-    total: Array
+    Each is an array: JAX's at one state, or NumPy's along a trace.
+    """
+
+    best: Any
+    second: Any
+    worst: Any
+    total: Any
 
     @property
-    def action_gap(self) -> Array:
+    def action_gap(self) -> Any:
         return self.best - self.second
 
     @property
-    def normalised(self) -> tuple[Array, ...]:
+    def normalised(self) -> tuple[Any, ...]:
         """The first three, each over `total`."""
         return tuple(q / (self.total + (self.total == 0)) for q in self[:3])
 

@@ -304,7 +304,7 @@ def _play(
     return [
         _Episode(
             jax.tree.map(operator.itemgetter(owner == i), joined),
-            capped[i],
+            bool(capped[i]),
             np.array(kept.pop(0), seen.dtype).reshape(-1, *seen.shape[1:]),
         )
         for i in range(len(plans))

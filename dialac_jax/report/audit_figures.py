@@ -91,7 +91,7 @@ def _certified(audit: Audit) -> Figure:
         if shares := certified_shares(side):
             error_bars(left, [scale * epsilon for epsilon in shares], [*shares.values()], **style)
         if attacked := [m for m in side.under(("pgd",)) if m.unit.swept == "epsilon"]:
-            epsilons = scale * np.array([m.unit.strength for m in attacked])
+            epsilons = list(scale * np.array([m.unit.strength for m in attacked]))
             error_bars(right, epsilons, [m.estimate("score") for m in attacked], **style)
         clean = side.run.clean.estimate("score").mean
         right.axhline(clean, color=style["color"], linestyle=":", label=f"{side.name}, clean")

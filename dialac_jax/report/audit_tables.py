@@ -84,7 +84,7 @@ def _modified_values(audit: Audit) -> list[Row]:
         return _compared(audit, f"{title}, p = {p:g}", lambda side: side.mean(read, p))
 
     def normalised(place: int) -> Callable[[Values], np.ndarray]:
-        return lambda values: np.asarray(values.normalised[place])
+        return lambda values: values.normalised[place]
 
     rows = [row("Q(s, a*)", lambda v: v.best, p) for p in (0.1, 0.2, 0.3)]
     rows += [row("Action gap", lambda v: v.action_gap, p) for p in (0.1, 0.2)]

@@ -124,7 +124,7 @@ def _correlation(results: Results) -> Answer:
 
 
 def _catches(runs: list[Results]) -> Answer:
-    by_label = collections.defaultdict(list)
+    by_label: dict[str, list[bool]] = collections.defaultdict(list)
     for m in (m for run in runs if len(run.measured) > 1 for m in run.closed_loop):
         by_label[m.unit.label] += list(m.is_flagged)
     clean = by_label.pop(CLEAN, None) or [hit for run in runs for hit in run.clean.is_flagged]

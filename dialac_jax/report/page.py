@@ -98,7 +98,7 @@ def _study_page(study: Study) -> tuple[str, dict[str, Any], list[str]]:
 def _audit_page(study: Study) -> tuple[str, dict[str, Any], list[str]]:
     audit = read_audit(study)
     saved = _save_tables(study.folder, audit_tables(audit))
-    content = {
+    content: dict[str, Any] = {
         "audit": audit,
         "claims": AUDIT_CLAIMS,
         "cautions": findings.audit_cautions(audit),

@@ -1,4 +1,4 @@
-"""Published figures, to set beside ours: DIAL-AC's Tables 1 to 4, and Wang et al.'s (2016) scores."""
+"""Figures to set beside ours: DIAL-AC's Tables 1 to 4, and Wang et al.'s (2016) scores."""
 
 DUEL, PRIOR = "Duel", "Prior"
 ATTACKS = ("carlini_wagner", "elastic_net", "nesterov")

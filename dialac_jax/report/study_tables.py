@@ -21,6 +21,8 @@ from dialac_jax.stages.traces import Unit
 
 Row = dict[str, str]
 
+_THEIRS = {"spearman": "Paper's ρ", "kendall": "Paper's τ", "pearson": "Paper's r"}
+
 
 def study_tables(study: Study) -> list[Table]:
     subjects = study.subjects
@@ -75,7 +77,7 @@ def _clean(group: Group) -> Row:
     row = {"Game": group.name}
     for name, title in CORRELATIONS.items():
         theirs = published.correlation(group.game, group.algorithm or DUEL, name)
-        row |= {title: interval(group.clean(name)), f"Paper's {title.split()[1]}": number(theirs)}
+        row |= {title: interval(group.clean(name)), _THEIRS[name]: number(theirs)}
     return row
 
 
@@ -96,7 +98,7 @@ def _perturbed(group: Group, functions: Sequence[str]) -> list[Row]:
         for name in ("spearman", "kendall"):
             title, paper = CORRELATIONS[name], published.correlation(group.game, theirs, name)
             cells[title] = interval(group.column(unit, name))
-            cells[f"Paper's {title.split()[1]}"] = number(paper)
+            cells[_THEIRS[name]] = number(paper)
         return cells
 
     units = group.units(OFFLINE, functions)

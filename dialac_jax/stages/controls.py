@@ -132,7 +132,7 @@ def control_cells(arrays: Arrays) -> list[Json]:
 
 def convexity_cells(arrays: Arrays, episode: int, prefix: str = "") -> Json:
     """The mean gap, and the share of points under the chord. Points on it count for neither."""
-    cells = {}
+    cells: Json = {}
     for k in CORNERS:
         gaps = arrays[name][episode] if (name := f"{prefix}gap_{k}") in arrays else np.zeros(0)
         gaps = gaps[np.abs(gaps) > _FLAT]

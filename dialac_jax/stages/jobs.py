@@ -102,7 +102,8 @@ class Jobs:
         return Job(THEORY, "theory and controls", inputs, self.settings.episodes, compute)
 
     def step_limit(self, c: Condition) -> int:
-        return min(c.play["max_steps"] or np.inf, self._options()["max_steps"])
+        usual = self._options()["max_steps"]
+        return min(c.play["max_steps"] or usual, usual)
 
     def condition_inputs(self, c: Condition) -> Json:
         what = {"function": c.function, "settings": c.settings, "source": c.source_digest}

@@ -108,6 +108,7 @@ def _outline(architecture: Architecture, game: Game) -> Policy:
 def _seconds(
     settings: TrainSettings, game: Game, start: Architecture | Policy, steps: int
 ) -> float:
-    network, cores = getattr(start, "architecture", start), len(usable_cores()) ** 0.7
+    network = start.architecture if isinstance(start, Policy) else start
+    cores = len(usable_cores()) ** 0.7
     flops = cost.CORE_FLOPS * cores if on_cpu() else cost.ACCELERATOR_FLOPS
     return cost.training_cost(settings, game, steps).seconds(game, network, cores, flops)

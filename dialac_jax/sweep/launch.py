@@ -73,7 +73,7 @@ def run_locally(plan: Plan, folder: Path, jobs: list[Job], workers: int | None =
 
 def submit_to_slurm(plan: Plan, folder: Path) -> None:
     """Submits one array and returns. Jobs that are done, queued or running are left alone."""
-    options = _SLURM | {"stderr_to_stdout": True} | plan.slurm
+    options: dict[str, Any] = _SLURM | {"stderr_to_stdout": True} | plan.slurm
     options["additional_parameters"] = {"requeue": True} | options.get("additional_parameters", {})
     try:
         executor = submitit.SlurmExecutor(folder.resolve() / LOGS, _MOST_REQUEUES)

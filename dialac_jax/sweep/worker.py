@@ -72,7 +72,7 @@ class Task(Checkpointable):
 
 
 def seats(workers: int | None, jobs: int, replay_bytes: int) -> list[Seat]:
-    """By default a worker for each GPU, one for a TPU host, or as many as cores and memory allow."""
+    """By default a worker for each GPU, one for a TPU host, or one a core as memory allows."""
     cores, gpus = usable_cores(), _gpus()
     fitting = psutil.virtual_memory().available // (_JOB_BYTES + replay_bytes)
     usual = 1 if importlib.util.find_spec("libtpu") else len(gpus) or min(len(cores), int(fitting))

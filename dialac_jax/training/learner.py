@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from dialac_jax.devices import on_cpu, spread
+from dialac_jax.devices import gathered, on_cpu, spread, whole_shares
 from dialac_jax.policy.network import Params, QNetwork
 from dialac_jax.policy.policy import Policy
 from dialac_jax.training.replay import Batch, gather
@@ -130,7 +130,10 @@ def batch_loss(
     if ramped is not None:
         policy = Policy(params, network.architecture, network.obs_shape, network.actions)
         term = functools.partial(regulariser, settings, policy, ramped=ramped)
-        losses += jax.vmap(term)(states, q.argmax(1))
+        labels = (
+            q if settings.robust_labels == "online" else q_values(network, target_params, states)
+        )
+        losses += (batch.weight > 0) * jax.vmap(term)(states, labels.argmax(1))
     return losses.sum(), targets - taken
 
 
@@ -153,9 +156,10 @@ def update(
     target_params = {**target_params, **{k: v for k, v in params.items() if k == "mean_frame"}}
 
     def gradient(piece: Batch) -> tuple[Params, Array]:
-        return jax.grad(batch_loss, has_aux=True)(
-            params, target_params, network, settings, frames, spread(piece), ramped
+        grads, errors = jax.grad(batch_loss, has_aux=True)(
+            params, target_params, network, settings, frames, _shared_out(piece), ramped
         )
+        return grads, errors[: len(piece.action)]
 
     def accumulate(total: Params, piece: Batch) -> tuple[Params, Array]:
         grads, errors = gradient(piece)
@@ -172,4 +176,12 @@ def update(
     grads = optax.tree.scale(1 / settings.batch_size, grads)
     steps, state = optimizer(settings, rate).update(grads, state, params)
     stepped: Any = optax.apply_updates(params, steps)
-    return Learner(stepped, learner.target_params, state), td_errors.ravel()
+    return gathered((Learner(stepped, learner.target_params, state), td_errors.ravel()))
+
+
+def _shared_out(batch: Batch) -> Batch:
+    """Spread over the devices, and filled up to even shares with samples of no weight."""
+    spare = whole_shares(len(batch.action)) - len(batch.action)
+    return spread(
+        jax.tree.map(lambda x: jnp.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1)), gathered(batch))
+    )

@@ -55,6 +55,7 @@ class TrainSettings:
     # SA-DDQN's regulariser
     robust_weight: float = ranged(0.0, 0)  # κ. Zero is vanilla training.
     robust_solver: str = one_of("interval", "crown_ibp", "pgd")
+    robust_labels: str = one_of("online", "target")  # The network whose greedy action is a*.
     robust_epsilon: float = ranged(1 / 255, 0)
     robust_start_steps: int = ranged(0, 0)
     robust_ramp_steps: int = ranged(200_000, 1)

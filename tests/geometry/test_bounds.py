@@ -42,7 +42,7 @@ def all_bounds(policy, obs, action, epsilon):
 def attacked(policy, obs, epsilon, starts):
     """Q at random corners of the ball, and where each Q-value and margin is pushed furthest."""
     action = jnp.argmax(policy(obs))
-    aims = jnp.concatenate([jnp.eye(4), -jnp.eye(4), jnp.eye(4) - jnp.eye(4)[action]])
+    aims = jnp.concatenate([jnp.eye(4), -jnp.eye(4), jnp.eye(4) - jnp.eye(4)[action, None]])
 
     def push(aim, point):
         def inside(x):
@@ -54,7 +54,7 @@ def attacked(policy, obs, epsilon, starts):
 
         return jax.lax.scan(step, inside(point), length=7)[1]
 
-    return jax.vmap(push)(aims, obs + epsilon * starts).reshape(-1, 4)
+    return jax.vmap(push)(aims, obs[None] + epsilon * starts).reshape(-1, 4)
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -64,7 +64,7 @@ def test_no_sampled_or_attacked_point_falls_outside(name, seed, epsilon):
     policy, rng = network(name, seed % 2), np.random.default_rng(seed)
     obs = np.float32(rng.uniform(-0.2, 1.2, policy.obs_shape).clip(0, 1))
     q = np.asarray(attacked(policy, obs, epsilon, rng.choice([-1.0, 1.0], (12, *obs.shape))))
-    action, slack = int(np.argmax(policy(obs))), 2e-5 * np.abs(q).max() + 1e-5
+    action, slack = int(np.argmax(policy(obs))), 2e-5 * float(np.abs(q).max()) + 1e-5
     lead = (np.delete(q, action, axis=1).max(1) - q[:, action]).max()
     for box, worst in all_bounds(policy, obs, action, epsilon):
         assert (box.low - slack <= q.min(0)).all()
@@ -83,7 +83,7 @@ def test_they_are_exact_on_a_linear_network(head):
     lead = jax.vmap(margin, (0, None))(q, jnp.array(1)).max()
     for box, worst in all_bounds(policy, obs, 1, 0.5):
         np.testing.assert_allclose([*box], [q.min(0), q.max(0)], atol=1e-5)
-        assert worst == pytest.approx(lead, abs=1e-5)
+        assert worst == pytest.approx(float(lead), abs=1e-5)
 
 
 def with_layers(*trunk):

@@ -59,7 +59,7 @@ def test_rescaling_q_changes_the_softmax_and_not_the_policy():
     policy, state = tiny_policy(), fixture_states()[0]
     plain, scaled = dx.probe(policy, state), dx.probe(dx.theory.rescaled(policy, 10), state)
     assert scaled.action == plain.action
-    assert scaled.advantage == pytest.approx(10 * plain.advantage, rel=1e-4)
+    assert scaled.advantage == pytest.approx(10 * float(plain.advantage), rel=1e-4)
     assert scaled.loss < plain.loss
 
 

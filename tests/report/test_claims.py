@@ -17,7 +17,13 @@ WOBBLE = np.linspace(-0.005, 0.005, 8)
 def measured(function, mode, rho, flagged=0, wobble=1):
     rows = [{"spearman": rho + wobble * w, "clean_spearman": 0.5} for w in WOBBLE]
     outcomes = [{"verdict": PRESENT if i < flagged else ABSENT} for i in range(8)]
-    return Measured(Unit(f"{function}{mode}{rho}", function, mode, function), rows, outcomes)
+    return Measured(
+        Unit(
+            f"{function}{mode}{rho}" if function != "clean" else "clean", function, mode, function
+        ),
+        rows,
+        outcomes,
+    )
 
 
 def run(*perturbed, rho=0.5, prior=False, digest=0, score=0, **evaluation):

@@ -77,11 +77,7 @@ def test_a_failure_and_a_kill_are_named_and_stop_no_other_job(history):
     # Pitfall 35: the launcher's status would be 99 had it taken a device.
     text, status, found = history[1]["first"]
     assert status == 1
-    assert [found[label].state for label in ("killed", "broken", NAME)] == [
-        "failed",
-        "failed",
-        "done",
-    ]
+    assert [found[job].state for job in ("killed", "broken", NAME)] == ["failed", "failed", "done"]
     assert "RuntimeError: the sensor is unplugged" in found["broken"].detail
     assert "It was killed" in found["killed"].detail
     assert found["broken"].detail in text

@@ -1,0 +1,122 @@
+"""Seconds for each feature through the library and through the command, small and large.
+
+    python -m benchmarks.features [start rollout perturbations monitor imports report]
+
+A library time is of a second call. A command is a whole process, with its compiled code cached.
+"""
+
+import contextlib
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import dialac_jax as dx
+from benchmarks.common import played_states, print_machine, timed
+from dialac_jax.report.page import write_report
+from dialac_jax.stages.conditions import BUILT_IN
+
+GAME, SEED = "Riverraid", 4321
+NAME = f"--policy={GAME}"
+
+
+def command(*arguments):
+    start = [sys.executable, "-m", "dialac_jax", *map(str, arguments)]
+    seconds, done = timed(lambda: subprocess.run(start, capture_output=True, text=True))
+    if done.returncode not in (0, 3):  # 3 is an alarm.
+        sys.exit(done.stderr)
+    return seconds
+
+
+def record(episodes, steps, *flags):
+    out = tempfile.mkdtemp(dir=".")
+    sizes = f"--episodes={episodes}", f"--max-steps={steps}", f"--seed={SEED}"
+    return command("record", NAME, f"--out={out}", *sizes, *flags)
+
+
+def row(title, library, run_command):
+    first, second = timed(library)[0], timed(library)[0]
+    cold, cached = run_command(), run_command()
+    print(f"| {title} | {second:.3g} | {first:.2g} | {cached:.1f} | {cold:.1f} |", flush=True)
+
+
+def start(policy):
+    print(f"| `dialac --help` | | | {command('--help'):.2f} | |")
+    row("Load a policy; `info`", lambda: dx.load_policy(GAME), lambda: command("info", NAME))
+
+
+def rollout(policy):
+    for episodes, steps in ((1, 100), (32, 500)):
+        options = {"episodes": episodes, "max_steps": steps, "keep_obs": True, "measure": None}
+        play = functools.partial(dx.rollout, policy, seed=SEED, **options)
+        row(f"Play {episodes} × {steps} steps; `record`", play, lambda: record(episodes, steps))
+
+
+def perturbations(policy):
+    states = played_states(policy, 64)
+    for name in (name for name in BUILT_IN if name not in ("universal", "mask")):
+        made = BUILT_IN[name]()
+        one = functools.partial(made, jax.random.key(0), policy, states[32])
+        first, second = timed(one)[0], timed(one)[0]
+        print(f"| `{name}`, 1 state | {second:.3g} | {first:.2g} | | |")
+        many = functools.partial(dx.attacks.run, made, jax.random.key(0), policy, states)
+        row(f"`{name}`, 64 states", many, lambda: record(8, 8, f"--perturbation={name}"))
+
+
+def monitor(policy):
+    for count, steps in ((23, 100), (60, 700)):
+        folder, out = Path(f"clean-{count}"), f"monitor-{count}"
+        command("record", NAME, f"--out={folder}", f"--episodes={count}", f"--max-steps={steps}")
+        episodes = [np.load(path, mmap_mode="r") for path in sorted(folder.iterdir())]
+
+        def calibrate():
+            Path(out).unlink(missing_ok=True)
+            return command("calibrate", NAME, "--clean", folder, f"--out={out}")
+
+        row(f"Calibrate, {count} × {steps}", lambda: dx.calibrate(policy, episodes), calibrate)
+        made = dx.load_monitor(out)
+        row(
+            f"Check, {count} × {steps}",
+            lambda: [dx.detect(made, policy, episode).alarm for episode in episodes],
+            lambda: command("check", NAME, "--suspect", folder, f"--monitor={out}"),
+        )
+
+
+def imports(policy):
+    from stable_baselines3 import DQN
+
+    from benchmarks.training import baselines_agent
+
+    DQN("MlpPolicy", "CartPole-v1").save("CartPole.zip")
+    baselines_agent(GAME, buffer_size=10).save(f"{GAME}.zip")
+    for game in ("CartPole", GAME):
+        path, outs = Path(f"{game}.zip"), (f"--out={game}-{i}" for i in range(2))
+        row(
+            f"Import {path.stat().st_size / 1e6:.1f} MB from Stable-Baselines3",
+            lambda: dx.load_policy(path, game),
+            lambda: command("import", path, f"--game={game}", next(outs)),
+        )
+
+
+def report(policy):
+    command("run", f"--game={GAME}", NAME, "--config=smoke", "--workdir=smoke")
+    row(
+        "Report, `smoke`",
+        lambda: write_report("smoke"),
+        lambda: command("report", "--workdir=smoke"),
+    )
+
+
+if __name__ == "__main__":
+    print_machine()
+    print("| Seconds | Library | Its first call | Command | With nothing cached |")
+    parts = {f.__name__: f for f in (start, rollout, perturbations, monitor, imports, report)}
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(scratch, "cache"))
+        for name in sys.argv[1:] or parts:
+            parts[name](dx.load_policy(GAME))

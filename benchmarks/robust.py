@@ -1,0 +1,46 @@
+"""What each solver of the regulariser adds to an update."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+import dialac_jax as dx
+from benchmarks.common import print_machine, rate
+from dialac_jax.training.learner import new_learner, update
+from dialac_jax.training.replay import Batch
+from dialac_jax.training.settings import SMALL_NETWORK
+
+RECIPES = {
+    "small network, batches of 256": (SMALL_NETWORK, dx.TrainSettings()),
+    "Nature network, batches of 32": (
+        dx.Architecture(),
+        dx.TrainSettings(batch_size=32, optimizer="adam"),
+    ),
+}
+
+
+def seconds_an_update(architecture, settings):
+    policy, rng = dx.new_policy(jax.random.key(0), architecture), np.random.default_rng(0)
+    frames = jax.numpy.asarray(rng.integers(256, size=(4096, 84, 84), dtype=np.uint8))
+    slots, next_slots = rng.integers(len(frames), size=(2, settings.batch_size, 4), dtype=np.int32)
+    reward, discount, weight = rng.random((3, settings.batch_size), np.float32)
+    batch = Batch(slots, slots[:, 0] % policy.actions, reward, discount, next_slots, weight)
+    learner, ramped = new_learner(settings, policy.params), 0.5 if settings.robust_weight else None
+
+    def step():
+        nonlocal learner
+        learner, errors = update(policy.network, settings, learner, frames, batch, 1e-6, ramped)
+        return learner, errors
+
+    return 1 / rate(step, 1, seconds=1.5)
+
+
+if __name__ == "__main__":
+    print_machine()
+    for name, (architecture, settings) in RECIPES.items():
+        vanilla = seconds_an_update(architecture, settings)
+        print(f"{name}: vanilla {1000 * vanilla:.0f} ms")
+        for solver in ("interval", "pgd", "crown_ibp"):
+            robust = dataclasses.replace(settings, robust_weight=0.01, robust_solver=solver)
+            print(f"  {solver}: {seconds_an_update(architecture, robust) / vanilla:.2f} times")
