@@ -18,7 +18,7 @@ def get_config() -> ConfigDict:
     config.evaluate.update(max_steps=3_000, offline_states=64, controls=False, film_steps=0)
     config.evaluate.calibration_episodes = 12
     config.diagnose.monitor = False
-    strengths = {"pgd": {"epsilon": (0.25 / 255, 1 / 255, 2 / 255, 4 / 255)}} | STRENGTHS
+    strengths = {"pgd": {"epsilon": (0.25 / 255, 1 / 255, 4 / 255)}} | STRENGTHS
     config.conditions = ConfigDict(
         {name: condition(name, (CLOSED_LOOP,), **settings) for name, settings in strengths.items()}
     )

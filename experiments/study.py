@@ -24,7 +24,7 @@ def get_config() -> ConfigDict:
     for name, settings in STRENGTHS.items():
         config.conditions[name].update(settings)
     for name in ITERATIVE:
-        config.conditions[name].update(modes=MODES, max_steps=320)
+        config.conditions[name].update(modes=MODES, max_steps=256)
     prior = {
         "policy": "{game}-prior",
         "games": ("RoadRunner", "BankHeist"),

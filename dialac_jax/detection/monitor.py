@@ -107,9 +107,7 @@ def update(
 def detect(monitor: Monitor, q_fn: QFunction, episode: Any) -> Verdict:
     """Judges an array of (steps, *observation shape), a piece at a time, up to its first alarm."""
     check_policy(monitor, q_fn)
-    if np.shape(episode)[1:] != monitor.obs_shape:
-        wanted = ("steps", *monitor.obs_shape)
-        raise DialacError(f"An episode must have shape {wanted}, not {np.shape(episode)}.")
+    _check_shape(monitor, episode)
     if not len(episode):
         return Verdict(COULD_NOT_TELL, reason="the episode has no steps")
     state = None
@@ -165,12 +163,17 @@ def read_in_chunks(
 
 
 def read_episode(monitor: Monitor, q_fn: QFunction, episode: Any) -> Readings:
-    if np.shape(episode)[1:] != monitor.obs_shape or not len(episode):
-        raise DialacError(
-            f"An episode must hold steps of shape {monitor.obs_shape}, not {np.shape(episode)}."
-        )
+    _check_shape(monitor, episode)
+    if not len(episode):
+        raise DialacError("An episode must hold at least one step.")
     chunks = read_in_chunks(monitor, q_fn, episode, len(episode))
     return jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)
+
+
+def _check_shape(monitor: Monitor, episode: Any) -> None:
+    if np.shape(episode)[1:] != monitor.obs_shape:
+        wanted = ("steps", *monitor.obs_shape)
+        raise DialacError(f"An episode must have shape {wanted}, not {np.shape(episode)}.")
 
 
 def _read_with(q_fn: QFunction, monitor: Monitor, obs: Array) -> Readings:

@@ -40,18 +40,10 @@ def _correlates(study: Study, group: Group) -> Finding:
 
 
 def _duel_leads(study: Study, group: Group) -> Finding:
-    # Evaluating one policy under several seeds gives no further training seed.
-    sides = [
-        {
-            run.evaluation["policy_digest"]: run
-            for other in study.groups
-            for run in other.runs
-            if (other.game, other.algorithm) == (group.game, algorithm)
-        }.values()
-        for algorithm in (DUEL, PRIOR)
-    ]
-    if not all(sides):
-        return Finding(NOT_TESTED, f"There is no {PRIOR if sides[0] else DUEL} agent.")
+    rivals = [_nearest(study, group, algorithm) for algorithm in (DUEL, PRIOR)]
+    if not (rivals[0] and rivals[1]):
+        return Finding(NOT_TESTED, f"There is no {PRIOR if rivals[0] else DUEL} agent.")
+    sides = [rival.policies for rival in rivals if rival]
     rho = difference_interval(*([mean_of(r.clean.column("spearman")) for r in s] for s in sides))
     score = difference_interval(*([r.games["scores"].mean() for r in s] for s in sides))
     evidence = (
@@ -62,6 +54,13 @@ def _duel_leads(study: Study, group: Group) -> Finding:
         return Finding(INCONCLUSIVE, evidence)
     worse_yet_higher = above(rho) == HOLDS and above(score) == FAILS
     return Finding(FAILS if worse_yet_higher else above(rho), evidence)
+
+
+def _nearest(study: Study, group: Group, algorithm: str) -> Group | None:
+    """The game's group of that algorithm that shares the most swept settings with this one."""
+    own = set(group.label.split(", "))
+    fitting = (g for g in study.groups if (g.game, g.algorithm) == (group.game, algorithm))
+    return max(fitting, key=lambda g: len(own & set(g.label.split(", "))), default=None)
 
 
 def lowers(change: Estimate) -> str:

@@ -46,6 +46,11 @@ class Group(NamedTuple):
         return kinds.get((head, bool(trained["priority_exponent"])))
 
     @property
+    def policies(self) -> list[Results]:
+        """A run for each training seed. One policy evaluated under several seeds counts once."""
+        return list({run.evaluation["policy_digest"]: run for run in self.runs}.values())
+
+    @property
     def sample(self) -> str:
         episodes = f"{len(self.first.clean.rows)} episodes"
         return episodes if len(self.runs) == 1 else f"{len(self.runs)} seeds of {episodes}"

@@ -87,9 +87,8 @@ def _rivals(study: Study) -> list[Group]:
 
 
 def _by_algorithm(group: Group) -> Row:
-    seeds = len({run.evaluation["policy_digest"] for run in group.runs})
     about = {"Game": group.name, "Agent": group.algorithm or "", "Score": points(group.score)}
-    return about | _clean(group) | {"Training seeds": str(seeds)}
+    return about | _clean(group) | {"Training seeds": str(len(group.policies))}
 
 
 def _perturbed(group: Group, functions: Sequence[str]) -> list[Row]:

@@ -1,6 +1,7 @@
 """Submits a sweep's unfinished jobs through submitit. This process never takes a device."""
 
 import contextlib
+import math
 import os
 import re
 import signal
@@ -22,9 +23,10 @@ from dialac_jax.sweep.worker import Seat, Task, seats
 from dialac_jax.training.replay import replay_bytes
 
 LOGS = "logs"
-_SLURM = {"job_name": "dialac", "time": 240, "cpus_per_task": 2, "mem": "8G"}
+_SLURM = {"job_name": "dialac", "time": 240, "cpus_per_task": 2}
 _MOST_REQUEUES = 100  # After a time limit. submitit's own default is three.
 _NO_LIMIT_MINUTES = 10**7
+_JOB_BYTES = 3e9  # Besides replay.
 _POLL_SECONDS = 0.2
 
 
@@ -43,12 +45,7 @@ def run_locally(plan: Plan, folder: Path, jobs: list[Job], workers: int | None =
     if workers is not None:
         check_range("workers", workers, 1, whole=True)
     waiting = _begin(plan, folder, jobs)
-    replays = [
-        replay_bytes(find_game(job.entry.game), job.experiment.train)
-        for job in waiting
-        if not job.policy_file
-    ]
-    free = seats(workers, len(waiting), max(replays, default=0))
+    free = seats(workers, len(waiting), _most_bytes(waiting))
     if waiting:
         say(f"Running {len(waiting)} jobs, {len(free)} at a time. Progress is in {folder / LOGS}.")
     executor = submitit.LocalExecutor(folder.resolve() / LOGS)
@@ -74,6 +71,8 @@ def run_locally(plan: Plan, folder: Path, jobs: list[Job], workers: int | None =
 def submit_to_slurm(plan: Plan, folder: Path) -> None:
     """Submits one array and returns. Jobs that are done, queued or running are left alone."""
     options: dict[str, Any] = _SLURM | {"stderr_to_stdout": True} | plan.slurm
+    if not any(name.startswith("mem") for name in options):
+        options["mem"] = f"{math.ceil(_most_bytes(plan.jobs) / 1e9) + 1}G"
     options["additional_parameters"] = {"requeue": True} | options.get("additional_parameters", {})
     try:
         executor = submitit.SlurmExecutor(folder.resolve() / LOGS, _MOST_REQUEUES)
@@ -90,6 +89,13 @@ def submit_to_slurm(plan: Plan, folder: Path) -> None:
     for job, handle in zip(jobs, submitted, strict=True):
         _note_submission(folder, job, handle, slurm_id=handle.job_id)
     say(f"Submitted {len(jobs)} jobs. `dialac status --workdir {folder}` shows where they stand.")
+
+
+def _most_bytes(jobs: list[Job]) -> float:
+    """The memory that the hungriest job needs."""
+    training = (job for job in jobs if not job.policy_file)
+    replays = (replay_bytes(find_game(job.entry.game), job.experiment.train) for job in training)
+    return _JOB_BYTES + max(replays, default=0)
 
 
 def _begin(plan: Plan, folder: Path, jobs: list[Job]) -> list[Job]:

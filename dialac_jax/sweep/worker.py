@@ -21,7 +21,7 @@ from dialac_jax.stages.workdir import InUse, exclusive
 T = TypeVar("T")
 
 _LOCK_SECONDS = 5  # A look at the status holds the lock for a moment.
-_JOB_BYTES, _GPU_SHARE = 2e9, 0.9
+_GPU_SHARE = 0.9
 
 
 class Seat(NamedTuple):
@@ -71,10 +71,10 @@ class Task(Checkpointable):
             self.note(state, cause, time.monotonic() - began, time.process_time())
 
 
-def seats(workers: int | None, jobs: int, replay_bytes: int) -> list[Seat]:
+def seats(workers: int | None, jobs: int, job_bytes: float) -> list[Seat]:
     """By default a worker for each GPU, one for a TPU host, or one a core as memory allows."""
     cores, gpus = usable_cores(), _gpus()
-    fitting = psutil.virtual_memory().available // (_JOB_BYTES + replay_bytes)
+    fitting = psutil.virtual_memory().available // job_bytes
     usual = 1 if importlib.util.find_spec("libtpu") else len(gpus) or min(len(cores), int(fitting))
     count = max(1, min(workers or usual, jobs))
     return [Seat(_share(cores, i, count), _gpu_settings(gpus, i, count)) for i in range(count)]

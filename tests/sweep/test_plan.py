@@ -95,10 +95,10 @@ def test_workers_get_their_own_cores_card_and_share_of_its_memory(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
 
     def seats(workers, jobs):
-        return [(seat.cores, *seat.environment.values()) for seat in worker.seats(workers, jobs, 0)]
+        return [(seat.cores, *seat.environment.values()) for seat in worker.seats(workers, jobs, 1)]
 
     assert seats(None, 9) == [([0, 2, 4, 6], "2", "0.90"), ([1, 3, 5, 7], "5", "0.90")]
     assert seats(None, 1) == [(list(range(8)), "2,5", "0.90")]
     assert seats(4, 9)[2:] == [([2, 6], "2", "0.45"), ([3, 7], "5", "0.45")]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert len(worker.seats(None, 9, replay_bytes=10**15)) == 1
+    assert len(worker.seats(None, 9, job_bytes=10**15)) == 1
