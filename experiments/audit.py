@@ -6,6 +6,8 @@ docs/replication.md has its results and its time.
 """
 
 from dialac_jax.experiments.study import STRENGTHS
+from typing import Any
+
 from ml_collections import ConfigDict
 
 from dialac_jax.stages.conditions import CLOSED_LOOP, condition
@@ -16,9 +18,11 @@ def get_config() -> ConfigDict:
     config = default_config()
     config.audit.enabled = True
     config.evaluate.update(max_steps=3_000, offline_states=64, controls=False, film_steps=0)
-    config.evaluate.calibration_episodes = 12
+    config.evaluate.calibration_episodes = 8
     config.diagnose.monitor = False
-    strengths = {"pgd": {"epsilon": (0.25 / 255, 1 / 255, 4 / 255)}} | STRENGTHS
+    strengths: dict[str, Any] = {"pgd": {"epsilon": (0.25 / 255, 1 / 255, 4 / 255)}}
+    for name, settings in STRENGTHS.items():  # Each shift's default, and its strongest.
+        strengths[name] = {setting: values[1:] for setting, values in settings.items()}
     config.conditions = ConfigDict(
         {name: condition(name, (CLOSED_LOOP,), **settings) for name, settings in strengths.items()}
     )

@@ -41,6 +41,7 @@ def get_config() -> ConfigDict:
     for name in study.ITERATIVE:
         config.conditions[name].max_steps = None
     config.evaluate.update(episodes=16, offline_states=config.evaluate.max_steps)
+    config.diagnose.monitor = True
     config.sweep.seeds = (0, 1, 2)
     config.sweep.variants.prior = {
         "games": config.sweep.variants.prior.games,

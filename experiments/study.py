@@ -21,15 +21,16 @@ ITERATIVE = ("carlini_wagner", "elastic_net", "nesterov")
 
 def get_config() -> ConfigDict:
     config = default_config()
+    del config.conditions.pgd, config.conditions.noise
     for name, settings in STRENGTHS.items():
         config.conditions[name].update(settings)
     for name in ITERATIVE:
         config.conditions[name].update(modes=MODES, max_steps=256)
+    config.diagnose.monitor = False  # It is ours, not the paper's. docs/monitor.md measures it.
     prior = {
         "policy": "{game}-prior",
         "games": ("RoadRunner", "BankHeist"),
         "conditions": {name: {"modes": ()} for name in config.conditions},
-        "diagnose": {"monitor": False},
     }
     config.sweep.variants = {"": {}, "prior": prior}
     return config

@@ -137,11 +137,14 @@ def _pinned(cores: list[int]) -> Iterator[None]:
 @contextlib.contextmanager
 def _cancelling(running: list[tuple[Job, Seat, Any]]) -> Iterator[None]:
     """Stops the workers when the launcher stops. SIGTERM, as Kubernetes sends, acts as Ctrl-C."""
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Workers are cancelled by SIGINT, which they would ignore under a shell's background job.
+    stops = signal.SIGTERM, signal.SIGINT
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in stops}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
         for _, _, submitted in running:
             submitted.cancel()
         while not all(submitted.done() for _, _, submitted in running):

@@ -134,3 +134,15 @@ def test_a_changed_setting_is_waiting_and_a_sweep_is_no_place_for_one_run(histor
     assert "3 of 3 jobs are left" in capsys.readouterr().out
     assert main(["run", "--game=CartPole", *flags]) == 2
     assert "holds a sweep" in capsys.readouterr().err
+
+
+def test_sigterm_stops_a_launcher_in_the_background_and_its_workers(tmp_path):
+    experiment_file(tmp_path)
+    (tmp_path / "stalled").touch()
+    previous = signal.signal(signal.SIGINT, signal.SIG_IGN)  # As a shell leaves it after `&`.
+    launcher = launch(tmp_path, "--shard=2/3")
+    signal.signal(signal.SIGINT, previous)
+    wait_for((tmp_path / "stalled").read_text)
+    launcher.terminate()
+    assert launcher.wait(60) == 130
+    assert states(tmp_path)["killed"].state == "failed"
