@@ -5,9 +5,9 @@
 docs/replication.md has its results and its time.
 """
 
-from dialac_jax.experiments.study import STRENGTHS
 from typing import Any
 
+from dialac_jax.experiments.study import STRENGTHS
 from ml_collections import ConfigDict
 
 from dialac_jax.stages.conditions import CLOSED_LOOP, condition

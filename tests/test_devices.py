@@ -91,7 +91,8 @@ def test_the_core_lowers_for_accelerators_and_measures_in_full_float32(platform,
         lambda policy, obs: dx.theory.steepest_ascent(policy, obs, 1.0),
         lambda policy, obs: dx.certified(policy, obs, 0.1),
         lambda policy, obs: dx.worst_margin(policy, obs, jax.numpy.array(0), 0.1),
-        lambda policy, obs: dx.attacks.carlini_wagner()(jax.random.key(0), policy, obs),
+        lambda policy, obs: dx.attacks.carlini_wagner(uint8=True)(jax.random.key(0), policy, obs),
+        lambda policy, obs: dx.attacks.pgd()(jax.random.key(0), policy, obs),
         lambda policy, obs: dx.shifts.dct()(jax.random.key(0), policy, obs),
     ):
         lines = products(lambda obs, measure=measure: jax.tree.leaves(measure(policy, obs)), obs)

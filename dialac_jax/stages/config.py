@@ -88,6 +88,7 @@ _SECTIONS: dict[str, Any] = {
     "diagnose": DiagnoseSettings(),
     "audit": AuditSettings(),
 }
+TRAINING_SECTIONS = ("network", "preprocessing", "train")
 _CONDITION_SECTIONS = ("conditions", "monitor_conditions")
 _OPEN_IN_SWEEP = ("variants", "settings", "slurm")
 NATURE_NETWORK = dataclasses.asdict(Architecture())
@@ -139,9 +140,7 @@ class Experiment(NamedTuple):
     @property
     def asks_for_training(self) -> bool:
         """A changed training setting would do nothing for a bundled policy."""
-        changed = any(
-            getattr(self, name) != _SECTIONS[name] for name in ("network", "preprocessing", "train")
-        )
+        changed = any(getattr(self, name) != _SECTIONS[name] for name in TRAINING_SECTIONS)
         return bool(changed or self.config["always_train"] or self.config["start_from"])
 
 

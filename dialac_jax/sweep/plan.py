@@ -1,11 +1,12 @@
 """Turns an experiment file's `sweep` into checked jobs, without touching a device."""
 
+import collections
 import contextlib
 import hashlib
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from dialac_jax.policy.reader import find_bundled, locate_policy
 from dialac_jax.report.published import GAMES as PAPER_GAMES
 from dialac_jax.stages import cost
 from dialac_jax.stages.config import (
+    TRAINING_SECTIONS,
     Experiment,
     as_dict,
     default_config,
@@ -75,7 +77,8 @@ def plan_command(
     plan = plan_sweep(config, {"audit.enabled": True} | overrides | named)
     if len(plan.jobs) != len(sides):
         raise DialacError("An audit takes one game and one seed, and sweeps nothing else.")
-    return plan._replace(default_folder=Path("runs", f"{plan.jobs[0].entry.game}-{name}"))
+    parts = plan.jobs[0].entry.game, name, *(Path(p).stem for p in sides.values() if p)
+    return plan._replace(default_folder=Path("runs", "-".join(parts)))
 
 
 def plan_sweep(
@@ -94,35 +97,48 @@ def plan_sweep(
     if not games:
         raise DialacError("Name the games: --game Pong,Breakout, or sweep.games in the file.")
     found = {game.name: game for game in map(find_game, map(str, games))}
-    grid = {name: _listed(values) for name, values in _dotted(sweep["settings"]).items()}
-    if empty := [name for name, values in grid.items() if not values]:
-        raise DialacError(f"sweep.settings.{empty[0]} lists no values.")
-    axes = (
-        found.values(),
-        (sweep["variants"] or {"": {}}).items(),
-        _listed(sweep["seeds"] or plain.seed),
-    )
-    if (count := math.prod(map(len, (*axes, *grid.values())))) > MOST_JOBS:
+    seeds = _listed(sweep["seeds"]) or (plain.seed,)
+    variants, grid = _variants(sweep), _grid(sweep)
+    axes = found.values(), variants.items(), seeds, *grid.values()
+    if (count := math.prod(map(len, axes))) > MOST_JOBS:
         raise DialacError(f"This sweep has {count:,} jobs, and the limit is {MOST_JOBS:,}.")
+
+    varied = {name for changes in variants.values() for name in changes}
+    _check_set_once(varied, grid, {"game", "seed"} | common.keys())
+    _check_set_once(common, [name for name in ("game", "seed") if _listed(sweep[f"{name}s"])])
+    if any(name.split(".")[0] in TRAINING_SECTIONS for name in (*varied, *grid)):
+        common["always_train"] = True  # Or the job at the defaults would take a bundled policy.
+
     jobs = {}
-    for game, (variant, changes), seed, *values in itertools.product(*axes, *grid.values()):
-        if not isinstance(changes, dict):
-            raise DialacError(f"sweep.variants.{variant} must hold settings, not {changes!r}.")
-        changes, point = _dotted(changes), dict(zip(grid, values, strict=True))
-        only = _listed(changes.pop("games", game.name))
-        for name in (changes.keys() | point.keys()) & {
-            *common,
-            "game",
-            "seed",
-        } | changes.keys() & point:
-            raise DialacError(f"{name} is set twice. Give it in one place of the sweep only.")
-        if game.name in (find_game(name).name for name in only):
+    for game, (variant, changes), seed, *values in itertools.product(*axes):
+        changes, point = dict(changes), dict(zip(grid, values, strict=True))
+        if game in (find_game(name) for name in _listed(changes.pop("games", game.name))):
             label = ", ".join(filter(None, (variant, *(f"{k}={v}" for k, v in point.items()))))
             job = _job(base, common | changes | point | {"seed": seed}, game, label)
             jobs[job.entry.name] = job
     if not jobs:
         raise DialacError("No variant of this sweep applies to its games.")
     return Plan(list(jobs.values()), sweep["slurm"])
+
+
+def _variants(sweep: Json) -> dict[str, Json]:
+    for name, changes in sweep["variants"].items():
+        if not isinstance(changes, dict):
+            raise DialacError(f"sweep.variants.{name} must hold settings, not {changes!r}.")
+    return {name: _dotted(changes) for name, changes in sweep["variants"].items()} or {"": {}}
+
+
+def _grid(sweep: Json) -> dict[str, tuple[Any, ...]]:
+    grid = {name: _listed(values) for name, values in _dotted(sweep["settings"]).items()}
+    if empty := [name for name, values in grid.items() if not values]:
+        raise DialacError(f"sweep.settings.{empty[0]} lists no values.")
+    return grid
+
+
+def _check_set_once(*places: Iterable[str]) -> None:
+    counts = collections.Counter(name for place in places for name in place)
+    if twice := [name for name, count in counts.items() if count > 1]:
+        raise DialacError(f"{twice[0]} is set twice. Give it in one place of the sweep only.")
 
 
 def _job(base: Json, overrides: Json, game: Game, label: str) -> Job:

@@ -156,13 +156,3 @@ def test_rounded_attacks_succeed_on_a_real_policy(factory):
     )
     before, after = (dx.map_states(dx.probe, policy, s).action for s in (states, received))
     assert (before != after).all()
-
-
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_attacks_lower_for_accelerators(platform):
-    policy, states = tiny_policy(None, 4, 0, SMALL, (2, 10, 10)), jnp.zeros((2, 2, 10, 10))
-    for attack in (attacks.carlini_wagner(uint8=True), attacks.pgd(), dx.shifts.dct()):
-        batched = jax.jit(jax.vmap(attack, (None, None, 0)))
-        assert jax.export.export(batched, platforms=[platform])(KEY, policy, states).platforms == (
-            platform,
-        )

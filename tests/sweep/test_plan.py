@@ -30,6 +30,11 @@ def test_each_combination_is_a_job_with_its_own_settings():
     )
 
 
+def test_a_swept_training_setting_trains_at_its_default_too():
+    overrides = {"game": "BankHeist", "sweep.settings.train.discount": "0.99,0.95"}
+    assert [job.policy_file for job in plan_sweep(default_config(), overrides).jobs] == [None] * 2
+
+
 def test_the_study_is_a_sweep_of_the_bundled_policies_and_the_papers_trains_its_own():
     jobs = plan_command("study", None, {}, {}).jobs
     assert len(jobs) == 8
@@ -67,6 +72,7 @@ def test_the_shards_hold_every_job_once(count, shards):
         (["--config.policy={game}-robust"], "Unknown policy 'Pong-robust'"),
         (["--config.policy=Seaquest"], "plays Seaquest"),
         (["--game=Pong,Brekout"], "Did you mean 'Breakout'"),
+        (["--config.sweep.seeds=0", "--config.seed=1"], "seed is set twice"),
         (["--shard=2/2"], "count from 0"),
         (["--shard=half"], "such as 0/4"),
         (["--workers=0"], "at least 1"),
