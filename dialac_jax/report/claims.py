@@ -75,7 +75,7 @@ def _each_lowers(functions: Sequence[str]) -> Callable[[Study, Group], Finding]:
             verdict = any_of(map(lowers, changes.values()))
             rises = any(above(change) == HOLDS for change in changes.values())
             verdicts.append(INCONCLUSIVE if verdict == HOLDS and rises else verdict)
-            listed = ", ".join(map(interval, changes.values()))
+            listed = ", ".join(interval(change, ".3f") for change in changes.values())
             lines.append(f"{function} {verdicts[-1]}" + (f": {listed}." if changes else "."))
         return Finding(all_of(verdicts), " ".join(lines))
 

@@ -87,7 +87,9 @@ def _study_page(study: Study) -> tuple[str, dict[str, Any], list[str]]:
     scores = tables.as_text(saved["agents"], ["Game", "Score", "Random play", "Published"])
     if alone:
         scores = f"{first.evaluation['game']}, policy {first.evaluation['policy']}\n\n"
-        scores += tables.as_text(closed_loop(first), ["Condition", "Score", "Spearman ρ"])
+        scores += tables.as_text(
+            closed_loop(first), ["Condition", "Score", "Step limit", "Spearman ρ"]
+        )
     lines = [scores, "", tables.as_text(saved["claims"], saved["claims"].columns[:-1]), ""]
     for answer in answers:
         lines.append(f"{answer.question} {answer.figure}")

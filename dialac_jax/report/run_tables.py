@@ -38,10 +38,11 @@ def scores(results: Results) -> Table:
 
 
 def closed_loop(results: Results) -> Table:
-    rows = []
+    rows, clean = [], results.workdir.trace(CLEAN)["rewards"]
     for m in results.closed_loop:
-        row = {"Condition": m.unit.label, "Score": points(m.estimate("score")), **_correlations(m)}
-        row |= {"Step limit": number(m.unit.max_steps, ",")}
+        row = {"Condition": m.unit.label, "Score": points(m.estimate("score"))}
+        row["Clean, by the same step"] = number(clean[:, : m.unit.max_steps].sum(1).mean(), ",.0f")
+        row |= {"Step limit": number(m.unit.max_steps, ","), **_correlations(m)}
         row |= {"Episodes": str(len(m.rows)), "Ended early": f"{np.sum(m.column('capped') == 0)}"}
         rows.append(
             row | {"States": f"{m.states:,}", "G = 0": share(m.column("zero_gradient_share"))}

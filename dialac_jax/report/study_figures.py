@@ -149,7 +149,7 @@ def _gaps(ax: Any, group: Group) -> None:
             ax.plot(gaps, np.linspace(0, 1, len(gaps)), line, color=colour, label=name)
     ax.axvline(0, color=GREY, linewidth=0.8)
     ax.set(xlabel="gap over mean Ω (convex if positive)", ylabel="share of points below")
-    ax.set(xlim=(-1, 1), ylim=(0, 1))
+    ax.set(xlim=(-1, 1), xticks=(-1, -0.5, 0, 0.5, 1), ylim=(0, 1))
 
 
 def _rho_and_score(ax: Any, group: Group) -> None:

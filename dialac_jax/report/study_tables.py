@@ -103,8 +103,8 @@ def _perturbed(group: Group, functions: Sequence[str]) -> list[Row]:
     units = group.units(OFFLINE, functions)
     effects = [
         {
-            "Change in ρ": interval(group.change(unit)),
-            "Paper's change": number(published.change(group.game, unit.function)),
+            "Change in ρ": interval(group.change(unit), ".3f"),
+            "Paper's change": number(published.change(group.game, unit.function), ".3f"),
             "Actions flipped": number(group.column(unit, "flipped_share").mean, ".0%"),
         }
         for unit in units
