@@ -18,6 +18,7 @@ STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "figure.titlesize": 9.5,
+    "figure.constrained_layout.h_pad": 0.07,
     "legend.frameon": False,
     "text.parse_math": False,  # A name with dollar signs stays text.
     "pdf.fonttype": 42,  # Publishers refuse Matplotlib's default, Type 3.

@@ -167,7 +167,7 @@ def _controls(group: Group) -> Row:
     titles |= {"With ‖∇Ω‖ for G": "slope_spearman", "Without G = 0": "nonzero_spearman"}
     cells = {title: interval(group.theory(name)) for title, name in titles.items()}
     along = group.estimate(lambda run: [_along_training(run)])
-    return {"Game": group.name} | cells | {"ρ with score, along training": interval(along)}
+    return {"Game": group.name} | cells | {"Along training": interval(along)}
 
 
 def _along_training(run: Results) -> float:
