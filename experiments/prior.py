@@ -2,7 +2,7 @@
 
 make experiment GAME=RoadRunner CONFIG=prior
 
-It has no measured Atari score yet.
+Its 5M steps have not been run in full; docs/policies.md has its scores after 0.7M and 1M.
 """
 
 from ml_collections import ConfigDict

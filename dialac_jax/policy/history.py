@@ -34,6 +34,7 @@ def provenance(history: list[Json]) -> list[str]:
             if train.get("robust_weight"):
                 lines[-1] += (
                     f" SA-DDQN's regulariser had κ = {train['robust_weight']:g}, "
-                    f"ε = {train['robust_epsilon']:.3g} and the solver {train['robust_solver']}."
+                    f"ε = {train['robust_epsilon']:.3g} and the solver {train['robust_solver']}, "
+                    f"with a* from the {train['robust_labels']} network."
                 )
     return lines

@@ -126,13 +126,19 @@ def _compared(
 
 
 def _shifts_break_it(audit: Audit) -> Finding:
-    side = audit.robust
-    kept = {m.unit.label: mean_interval(side.kept(m.column("score"))) for m in side.under(SHIFTS)}
-    verdict = any_of(opposite(above(estimate, KEPT)) for estimate in kept.values())
-    if not kept:
+    vanilla, robust = (
+        {m.unit.label: mean_interval(side.kept(m.column("score"))) for m in side.under(SHIFTS)}
+        for side in audit
+    )
+    verdict = any_of(opposite(above(kept, KEPT)) for kept in robust.values())
+    if not robust:
         return Finding(verdict, "No shift ran in closed loop.")
-    worst = min(kept, key=lambda label: kept[label].mean)
-    return Finding(verdict, f"It keeps least under {worst}: {interval(kept[worst], '.0%')}.")
+    worst = min(robust, key=lambda label: robust[label].mean)
+    return Finding(
+        verdict,
+        f"It keeps least of its score under {worst}: {interval(robust[worst], '.0%')}. "
+        f"Vanilla keeps {interval(vanilla[worst], '.0%')} there.",
+    )
 
 
 AUDIT_CLAIMS = (

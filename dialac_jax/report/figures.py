@@ -50,7 +50,7 @@ def legend(figure: Figure, axes: Sequence[Any]) -> None:
         for ax in axes
         for mark, label in zip(*ax.get_legend_handles_labels(), strict=True)
     }
-    columns = min(len(marks), max(2, int(figure.get_figwidth() / 1.7)))
+    columns = min(len(marks), max(2, int(figure.get_figwidth() / 1.6)))
     made: Any = figure.legend(marks.values(), marks, loc="outside lower center", ncols=columns)
     for mark in made.legend_handles:
         mark.set_alpha(1)
