@@ -165,8 +165,10 @@ def update(
         grads, errors = gradient(piece)
         return optax.tree.add(total, grads), errors
 
-    # A CPU is much faster on pieces whose activations stay in its cache.
-    most = _CPU_PIECE if on_cpu() else settings.batch_size
+    # A CPU is much faster on pieces whose activations stay in its cache. But CROWN's gradient
+    # differentiates a backward convolution, which XLA runs ten times slower inside a loop.
+    uses_crown = ramped is not None and settings.robust_solver == "crown_ibp"
+    most = _CPU_PIECE if on_cpu() and not uses_crown else settings.batch_size
     size = max(n for n in range(1, most + 1) if settings.batch_size % n == 0)
     if size == settings.batch_size:
         grads, td_errors = gradient(batch)
