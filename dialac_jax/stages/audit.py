@@ -57,7 +57,7 @@ def audit_jobs(experiment: Experiment, maker: Jobs) -> tuple[list[Job], Json]:
         return jobs, facts | {"uncertifiable": str(error)}
     epsilons = experiment.audit.epsilons
     inputs = maker.sampled_inputs() | {"epsilons": epsilons}
-    compute = functools.partial(_certify, maker, np.float32(epsilons))
+    compute = functools.partial(_certify, maker, np.array(epsilons, np.float32))
     return [*jobs, Job(CERTIFIED, "certificates", inputs, maker.settings.episodes, compute)], facts
 
 

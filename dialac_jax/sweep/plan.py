@@ -35,6 +35,7 @@ from dialac_jax.stages.roster import Entry
 from dialac_jax.stages.workdir import digest
 
 MOST_JOBS = 10_000
+_START_SECONDS = 45  # Importing, compiling and the report.
 _PREFIX, _SOURCES = "sweep.", ("policy", "start_from")
 
 
@@ -56,7 +57,7 @@ class Job(NamedTuple):
             network = Architecture(**_description(self.policy_file).get("architecture", {}))
         else:
             costs += [cost.training_cost(self.experiment.train, game, self.experiment.train.steps)]
-        return sum(part.seconds(game, network, 1, cost.CORE_FLOPS) for part in costs)
+        return _START_SECONDS + sum(c.seconds(game, network, 1, cost.CORE_FLOPS) for c in costs)
 
 
 class Plan(NamedTuple):
@@ -99,7 +100,7 @@ def plan_sweep(
     found = {game.name: game for game in map(find_game, map(str, games))}
     seeds = _listed(sweep["seeds"]) or (plain.seed,)
     variants, grid = _variants(sweep), _grid(sweep)
-    axes = found.values(), variants.items(), seeds, *grid.values()
+    axes: list[Any] = [found.values(), variants.items(), seeds, *grid.values()]
     if (count := math.prod(map(len, axes))) > MOST_JOBS:
         raise DialacError(f"This sweep has {count:,} jobs, and the limit is {MOST_JOBS:,}.")
 
