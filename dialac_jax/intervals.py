@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 _RESAMPLES = 10_000
 _FEWEST_TO_RESAMPLE = 6
-_AT_ONCE = 1 << 22
+_AT_ONCE = 1 << 19  # Draws, so that memory does not grow with the episodes.
 _TAIL = 0.025
 
 
