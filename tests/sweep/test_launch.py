@@ -3,6 +3,7 @@
 import html
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -114,7 +115,10 @@ def test_the_report_names_missing_jobs_and_mixed_versions(history, tmp_path):
     assert record["config"]["conditions"]["fragile"]["stalled"].endswith("stalled")
     record["versions"]["source"] = "edited"
     path.write_text(json.dumps(record))
-    assert "different versions of source: edited in 1" in write_report(folder).path.read_text()
+    page = write_report(folder).path.read_text()
+    assert re.search(
+        "different versions of source: .*edited in 1, such as CartPole-v1-killed", page
+    )
 
 
 def test_an_awkward_name_stays_text_in_html_latex_and_csv(history):
