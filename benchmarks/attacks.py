@@ -12,6 +12,7 @@ import torch
 
 import dialac_jax as dx
 from benchmarks.common import (
+    TORCH_DEVICE,
     best,
     nature_policy,
     played_states,
@@ -21,9 +22,10 @@ from benchmarks.common import (
     timed,
     torch_twin,
 )
+from dialac_jax.devices import on_cpu
 
-STATES, ITERATIONS = 32, 40
-BATCH_SIZES = (8, 16, 32, 64)
+STATES = 32
+ITERATIONS, BATCH_SIZES = (40, (8, 16, 32, 64)) if on_cpu() else (200, (1024,))
 PAPER = {"steps": 1000, "initial_const": 10}
 BUNDLED = ("Jamesbond", "Seaquest")
 KEY = jax.random.key(0)
@@ -32,14 +34,19 @@ KEY = jax.random.key(0)
 def foolbox_runner(policy, states):
     """A function of an attack and a batch size, which gives the attacked states."""
     twin = torch_twin(policy).to(memory_format=torch.channels_last)  # Its faster layout.
-    model, inputs = foolbox.PyTorchModel(twin, bounds=(0, 1)), torch.tensor(states)
+    model = foolbox.PyTorchModel(twin, bounds=(0, 1), device=TORCH_DEVICE)
+    inputs = torch.tensor(states, device=TORCH_DEVICE)
     labels = twin(inputs).argmax(1)
 
     def run(attack, size):
         batches = zip(inputs.split(size), labels.split(size), strict=True)
-        return torch.cat([attack.run(model, x, foolbox.Misclassification(y)) for x, y in batches])
+        attacked = [attack.run(model, x, foolbox.Misclassification(y)) for x, y in batches]
+        return torch.cat(attacked).cpu()
 
-    return run, lambda attacked: (twin(attacked).argmax(1) != labels).numpy()
+    def flips(attacked):
+        return (twin(attacked.to(TORCH_DEVICE)).argmax(1) != labels).cpu().numpy()
+
+    return run, flips
 
 
 def iterations():
@@ -101,7 +108,8 @@ def answers(names):
             if make_ours.__name__ not in names:
                 continue
             brief = make_theirs(steps=10, binary_search_steps=1) if settings else make_theirs()
-            size = min(BATCH_SIZES[:-1], key=lambda size: timed(lambda: run(brief, size))[0])
+            sizes = {min(size, STATES) for size in BATCH_SIZES}
+            size = min(sizes, key=lambda size: timed(lambda: run(brief, size))[0])
             their_seconds, attacked = quickest(lambda: run(make_theirs(**settings), size))
             attack = make_ours()
             first, _ = timed(lambda: dx.attacks.run(attack, KEY, policy, states))

@@ -10,8 +10,11 @@ import jax
 import numpy as np
 
 import dialac_jax as dx
+from dialac_jax.devices import on_cpu
 from dialac_jax.play.environment import usable_cores
 from dialac_jax.qfunction import host_floats
+
+TORCH_DEVICE = "cpu" if on_cpu() else "cuda"
 
 
 def print_machine(*libraries):
@@ -127,4 +130,5 @@ def torch_twin(policy):
     states = np.random.default_rng(0).random((2, *policy.obs_shape), np.float32)
     ours = np.asarray(jax.vmap(policy)(states))
     np.testing.assert_allclose(twin(torch.tensor(states)), ours, atol=1e-4 * np.abs(ours).max())
-    return twin
+    torch.backends.cudnn.benchmark = True  # As XLA does, it tries each way to convolve.
+    return twin.to(TORCH_DEVICE)

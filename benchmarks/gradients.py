@@ -6,9 +6,19 @@ import torch
 from jax import lax
 
 import dialac_jax as dx
-from benchmarks.common import best, nature_policy, played_states, print_machine, rate, torch_twin
+from benchmarks.common import (
+    TORCH_DEVICE,
+    best,
+    nature_policy,
+    played_states,
+    print_machine,
+    rate,
+    torch_twin,
+)
+from dialac_jax.devices import on_cpu
 
-BATCH_SIZES = (8, 16, 32, 64, 128)
+BATCH_SIZES = (8, 16, 32, 64, 128) if on_cpu() else (32, 1024, 4096)
+MATRIX_SIDE = 1024 if on_cpu() else 8192
 SCAN_LENGTH = 20
 PROBE_FLOPS = 43.8e6  # Q and its input gradient, with both streams.
 
@@ -19,7 +29,23 @@ def torch_probe(model, states):
     best_q, action = q.max(1)
     loss = torch.nn.functional.cross_entropy(q, action, reduction="none")
     (gradient,) = torch.autograd.grad(loss.sum(), states)
-    return q, action, loss, best_q - q.mean(1), gradient.flatten(1).norm(dim=1)
+    result = q, action, loss, best_q - q.mean(1), gradient.flatten(1).norm(dim=1)
+    if states.is_cuda:
+        torch.cuda.synchronize()
+    return result
+
+
+def torch_rates(policy, states):
+    """For each batch size, in the better of PyTorch's two memory layouts."""
+    rates = dict.fromkeys(BATCH_SIZES, 0)
+    for layout in (torch.contiguous_format, torch.channels_last):
+        model = torch_twin(policy).to(memory_format=layout)
+        for size in BATCH_SIZES:
+            batch = torch.tensor(states[:size], device=TORCH_DEVICE).contiguous(
+                memory_format=layout
+            )
+            rates[size] = max(rates[size], rate(lambda: torch_probe(model, batch), size, 0.3))
+    return rates
 
 
 def ascend(policy, states):
@@ -35,23 +61,23 @@ def main():
     print_machine("torch")
     policy = nature_policy()
     states, probe = played_states(policy, max(BATCH_SIZES)), jax.jit(jax.vmap(dx.probe, (None, 0)))
-    ours, theirs = {}, {}
+    ours = {}
     for size in BATCH_SIZES:
         batch = jnp.asarray(states[:size])
         ours[size] = rate(lambda: probe(policy, batch), size)
-    # PyTorch gets the better of its two memory layouts.
-    for layout in (torch.contiguous_format, torch.channels_last):
-        model = torch_twin(policy).to(memory_format=layout)
-        for size in BATCH_SIZES:
-            batch = torch.tensor(states[:size]).contiguous(memory_format=layout)
-            theirs[size] = max(theirs.get(size, 0), rate(lambda: torch_probe(model, batch), size))
-    print(
-        f"probe, states a second: ours {best(ours)[1]}, PyTorch {best(theirs)[1]}: "
-        f"{best(ours)[0] / best(theirs)[0]:.2f} times"
-    )
+    # On a GPU, PyTorch's convolutions round to TF32 unless told not to. Ours never do.
+    for rounds in (False,) if on_cpu() else (False, True):
+        torch.backends.cudnn.allow_tf32 = rounds
+        theirs = torch_rates(policy, states)
+        print(
+            f"probe, states a second: ours {best(ours)[1]}, PyTorch in "
+            f"{'TF32' if rounds else 'float32'} {best(theirs)[1]}: "
+            f"{best(ours)[0] / best(theirs)[0]:.2f} times; at batch 32, {ours[32] / theirs[32]:.2f}"
+        )
 
-    matrix, product = jnp.ones((1024, 1024)), jax.jit(jnp.matmul)
-    flops = rate(lambda: product(matrix, matrix), 2 * 1024**3)
+    matrix = jax.random.normal(jax.random.key(0), (MATRIX_SIDE, MATRIX_SIDE))
+    product = jax.jit(lambda x: jnp.matmul(x, x, precision="highest"))
+    flops = rate(lambda: product(matrix), 2 * MATRIX_SIDE**3)
     limit = flops / PROBE_FLOPS
     print(
         f"matrix products run at {flops / 1e9:.0f} GFLOP/s, a limit of {limit:,.0f}: "

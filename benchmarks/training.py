@@ -3,6 +3,7 @@
 Ours does Double DQN's third forward pass, which Stable-Baselines3 does not.
 """
 
+import dataclasses
 import time
 
 import ale_py
@@ -14,10 +15,11 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
 
 import dialac_jax as dx
 from benchmarks.common import print_machine
+from dialac_jax.devices import on_cpu
 from dialac_jax.play.environment import find_game
+from dialac_jax.stages.config import load_config, resolve
 from dialac_jax.training.learner import new_learner
 from dialac_jax.training.loop import training_steps
-from dialac_jax.training.settings import SMALL_NETWORK
 
 GAME, WARMUP_STEPS, TIMED_STEPS = "RoadRunner", 1024, 2048
 
@@ -64,18 +66,17 @@ def baselines_rate(envs, vec_env_cls=None):
     return TIMED_STEPS / seconds
 
 
-def our_rate(architecture, **settings):
+def our_rate(architecture, settings, scale=1):
     game = find_game(GAME)
     policy = dx.new_policy(jax.random.key(0), architecture, actions=game.actions)
-    settings = dx.TrainSettings(
-        steps=WARMUP_STEPS + TIMED_STEPS, warmup_steps=WARMUP_STEPS // 2, **settings
-    )
+    warmup, timed = scale * WARMUP_STEPS, scale * TIMED_STEPS
+    settings = dataclasses.replace(settings, steps=warmup + timed, warmup_steps=warmup // 2)
     for progress in training_steps(
         game, policy, settings, new_learner(settings, policy.params), seed=0
     ):
-        if progress.step == WARMUP_STEPS:
+        if progress.step == warmup:
             start = time.perf_counter()
-    return TIMED_STEPS / (time.perf_counter() - start)
+    return timed / (time.perf_counter() - start)
 
 
 def main():
@@ -87,7 +88,10 @@ def main():
         "return_steps": 1,
         "weight_decay": 0.0,
     }
-    ours = {envs: our_rate(dx.Architecture(head="plain"), envs=envs, **same) for envs in (4, 16)}
+    ours = {
+        envs: our_rate(dx.Architecture(head="plain"), dx.TrainSettings(envs=envs, **same))
+        for envs in (4, 16)
+    }
     theirs = {
         "1": baselines_rate(1),
         "8": baselines_rate(8),
@@ -99,7 +103,9 @@ def main():
             {envs: round(value) for envs, value in rates.items()},
         )
     print(f"best against best: {max(ours.values()) / max(theirs.values()):.2f} times")
-    print(f"the cpu recipe: {our_rate(SMALL_NETWORK):,.0f} steps a second")
+    name, scale = ("cpu", 1) if on_cpu() else ("gpu", 32)
+    recipe = resolve(load_config(name))
+    print(f"the {name} recipe: {our_rate(recipe.network, recipe.train, scale):,.0f} steps a second")
 
 
 if __name__ == "__main__":

@@ -15,13 +15,16 @@ def get_config() -> ConfigDict:
     config = default_config()
     config.train.update(
         steps=10_000_000,
-        envs=256,
-        capacity_steps=1_000_000,
+        envs=128,
+        capacity_steps=600_000,
         warmup_steps=50_000,
         batch_size=1024,
-        samples_per_step=8.0,
-        target_period_steps=8_000,
-        exploration_steps=500_000,
+        samples_per_step=16.0,
+        return_steps=5,
+        target_period_steps=4_000,
+        learning_rate=1e-3,
+        cooldown_share=0.6,
+        exploration_steps=200_000,
         final_epsilon=0.01,
         validation_period_steps=1_000_000,
     )

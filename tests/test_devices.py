@@ -1,4 +1,4 @@
-"""One device beside eight simulated ones. JAX fixes their number at start, so each is a process."""
+"""This host's device, a GPU too, beside eight simulated CPUs, which need a process of their own."""
 
 import os
 import re
@@ -28,7 +28,7 @@ def batch_of(size):
     return frames, Batch(slots, slots[:, 0] % 6, reward, discount, next_slots, weight)
 
 
-def results(folder):
+def measurements():
     policy = tiny_policy(None, 6, 0, TINY, SHAPE)
     states = np.random.default_rng(0).integers(256, size=(27, *SHAPE), dtype=np.uint8)
     found = {"probe": dx.map_states(dx.probe, policy, states, batch_size=11).grad_norm}
@@ -37,7 +37,19 @@ def results(folder):
         found[attack.__name__] = np.stack([out.l2, out.flipped])
     trace = dx.rollout(cartpole_policy(), episodes=3, perturbation=dx.attacks.fgsm(0.1))
     found["rollout"] = trace.measured.grad_norm
+    trained = dx.load_policy("RoadRunner")
+    (played,) = dx.rollout(
+        trained, episodes=1, max_steps=200, epsilon=1, keep_obs=True, measure=None
+    ).obs
+    probed = dx.map_states(dx.probe, trained, played[-16:])
+    placed = _map_batch(dx.probe, (devices.replicated(policy),), states[:16]).grad_norm
+    rows = [len(shard.data) for shard in placed.addressable_shards]
+    return found | {"q": probed.q, "grad_norm": probed.grad_norm, "rows on each": rows}
 
+
+@jax.default_matmul_precision("highest")  # Unlike a measurement, training may round.
+def trainings(folder):
+    policy, found = tiny_policy(None, 6, 0, TINY, SHAPE), {}
     settings = dx.TrainSettings(
         batch_size=13, optimizer="adam", adam_epsilon=1.0, robust_weight=0.1
     )
@@ -50,9 +62,11 @@ def results(folder):
         steps=300, envs=3, warmup_steps=200, batch_size=20, optimizer="adam"
     )
     found["trained"] = dx.train("CartPole", folder, settings, TINY_MLP).weights["shared0/kernel"]
+    return found
 
-    placed = _map_batch(dx.probe, (devices.replicated(policy),), states[:16]).grad_norm
-    return found | {"rows on each": [len(shard.data) for shard in placed.addressable_shards]}
+
+def results(folder):
+    return measurements() | trainings(folder)
 
 
 def test_eight_devices_share_the_work_and_give_one_devices_results(tmp_path):
@@ -68,6 +82,7 @@ def test_eight_devices_share_the_work_and_give_one_devices_results(tmp_path):
     for name, expected in one.items():
         assert np.abs(expected).max() > 0
         np.testing.assert_allclose(eight[name], expected, rtol=1e-3, atol=1e-5, err_msg=name)
+    np.testing.assert_allclose(eight["q"], one["q"], rtol=1e-5, atol=1e-5)  # Pitfall 25
 
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
