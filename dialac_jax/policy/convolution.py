@@ -1,15 +1,13 @@
-"""An unpadded convolution whose gradients stay fast inside `lax.scan` on a CPU.
+"""An unpadded convolution whose input gradient stays fast inside `lax.scan` on a CPU.
 
 In a loop body, XLA's CPU backend leaves the usual backward convolution in a layout that only its
 slow emitter handles, at about a tenth of the speed. So on a CPU we fold the stride into the
-channels and spell the backward pass as one more forward convolution.
+channels and spell the backward pass as one more forward convolution. The kernel's gradient is
+XLA's own: the fastest outside a loop, which is where the trainer asks for it.
 """
-
-import functools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from dialac_jax.devices import on_cpu
@@ -70,11 +68,7 @@ def _image_tangent(tangent: Array, out: Array, image: Array, kernel: Array) -> A
 
 
 def _kernel_tangent(tangent: Array, out: Array, image: Array, kernel: Array) -> Array:
-    # One matrix product, because XLA's own convolution for this falls into the same trap.
-    (rows, columns, _), size = out.shape, kernel.shape[0]
-    products = image @ tangent.transpose(2, 0, 1, 3).reshape(image.shape[-1], -1)
-    taps = zip(np.ndindex(size, size), jnp.split(products, size**2, axis=-1), strict=True)
-    return functools.reduce(jnp.add, (tap[i : i + rows, j : j + columns] for (i, j), tap in taps))
+    return plain_convolution(image, tangent, 1)
 
 
 _unit_stride.defjvps(_image_tangent, _kernel_tangent)

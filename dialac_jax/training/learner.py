@@ -137,7 +137,6 @@ def batch_loss(
     return losses.sum(), targets - taken
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
 def update(
     network: QNetwork,
     settings: TrainSettings,
@@ -151,34 +150,52 @@ def update(
 
     It reuses the memory of `learner`, which cannot be read afterwards.
     """
-    params, target_params, state = learner
+    # A CPU is much faster on pieces whose activations stay in its cache. Each is a call of its
+    # own, because inside a compiled loop XLA is ten times slower at a kernel's gradient.
+    most = _CPU_PIECE if on_cpu() else settings.batch_size
+    size = max(n for n in range(1, most + 1) if settings.batch_size % n == 0)
+    total, td_errors = None, []
+    for first in range(0, settings.batch_size, size):
+        piece = Batch(*(field[first : first + size] for field in batch))
+        grads, errors = _gradient(network, settings, *learner[:2], frames, piece, ramped)
+        total = grads if total is None else _add(total, grads)
+        td_errors.append(errors)
+    return _step(settings, learner, total, rate, td_errors)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _gradient(
+    network: QNetwork,
+    settings: TrainSettings,
+    params: Params,
+    target_params: Params,
+    frames: Array,
+    piece: Batch,
+    ramped: float | None,
+) -> tuple[Params, Array]:
+    """This piece's part of the mean loss's gradient, and its TD errors."""
     # The mean frame is never trained. Saying so lets both networks share the centred input.
     target_params = {**target_params, **{k: v for k, v in params.items() if k == "mean_frame"}}
 
-    def gradient(piece: Batch) -> tuple[Params, Array]:
-        grads, errors = jax.grad(batch_loss, has_aux=True)(
+    def part_of_mean(params: Params) -> tuple[Array, Array]:
+        loss, errors = batch_loss(
             params, target_params, network, settings, frames, _shared_out(piece), ramped
         )
-        return grads, errors[: len(piece.action)]
+        return loss / settings.batch_size, errors[: len(piece.action)]
 
-    def accumulate(total: Params, piece: Batch) -> tuple[Params, Array]:
-        grads, errors = gradient(piece)
-        return optax.tree.add(total, grads), errors
+    return gathered(jax.grad(part_of_mean, has_aux=True)(params))
 
-    # A CPU is much faster on pieces whose activations stay in its cache. But CROWN's gradient
-    # differentiates a backward convolution, which XLA runs ten times slower inside a loop.
-    uses_crown = ramped is not None and settings.robust_solver == "crown_ibp"
-    most = _CPU_PIECE if on_cpu() and not uses_crown else settings.batch_size
-    size = max(n for n in range(1, most + 1) if settings.batch_size % n == 0)
-    if size == settings.batch_size:
-        grads, td_errors = gradient(batch)
-    else:
-        pieces = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
-        grads, td_errors = lax.scan(accumulate, optax.tree.zeros_like(params), pieces)
-    grads = optax.tree.scale(1 / settings.batch_size, grads)
-    steps, state = optimizer(settings, rate).update(grads, state, params)
-    stepped: Any = optax.apply_updates(params, steps)
-    return gathered((Learner(stepped, learner.target_params, state), td_errors.ravel()))
+
+_add = jax.jit(optax.tree.add, donate_argnums=0)
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _step(
+    settings: TrainSettings, learner: Learner, grads: Params, rate: float, td_errors: list[Array]
+) -> tuple[Learner, Array]:
+    steps, state = optimizer(settings, rate).update(grads, learner.optimizer_state, learner.params)
+    stepped: Any = optax.apply_updates(learner.params, steps)
+    return Learner(stepped, learner.target_params, state), jnp.concatenate(td_errors)
 
 
 def _shared_out(batch: Batch) -> Batch:
