@@ -11,7 +11,7 @@ import numpy as np
 
 import dialac_jax as dx
 from dialac_jax.devices import on_cpu
-from dialac_jax.play.environment import usable_cores
+from dialac_jax.host import usable_cores
 from dialac_jax.qfunction import host_floats
 
 TORCH_DEVICE = "cpu" if on_cpu() else "cuda"

@@ -10,7 +10,7 @@ from tests.support import ROOT
 
 PACKAGE = ROOT / "dialac_jax"
 LAYERS = [
-    {"errors", "files", "names"},
+    {"errors", "files", "host", "names"},
     {
         "qfunction",
         "devices",

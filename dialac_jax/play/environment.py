@@ -1,7 +1,6 @@
 """The one adapter to EnvPool, which is imported only when a game is needed."""
 
 import functools
-import os
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dialac_jax.errors import DialacError, unknown
+from dialac_jax.host import usable_cores
 from dialac_jax.names import game_key
 from dialac_jax.policy.policy import Limits, Policy, Preprocessing
 
@@ -83,12 +83,6 @@ def check_plays(policy: Policy, game: Game) -> None:
             f"The policy {policy.name} maps {policy.obs_shape} to {policy.actions} actions, but "
             f"{game.name} has observations of shape {game.obs_shape} and {game.actions} actions."
         )
-
-
-def usable_cores() -> list[int]:
-    """This process's share of the cores. EnvPool's own default counts the whole host."""
-    everything = range(os.cpu_count() or 1)
-    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else everything)
 
 
 class Pool:

@@ -197,12 +197,13 @@ class Jobs:
         """The most changed frame of a state in the middle of the first episode."""
         if not self.game.is_atari:
             return {}
-        states = self.states[0][len(self.states[0]) // 2 :]
+        episode = self.states[0]
+        middle = episode[len(episode) // 2]
         # The batch size that the episodes use, so that nothing is compiled for this alone.
-        size = batch_size_for(self.perturbation(c), len(self.states[0]))
+        size = batch_size_for(self.perturbation(c), len(episode))
         seen = attacks.run(
-            self.perturbation(c), jax.random.key(0), self.policy, states[:1], batch_size=size
+            self.perturbation(c), jax.random.key(0), self.policy, middle[None], batch_size=size
         ).obs[0]
-        clean = host_floats(states[0])
+        clean = host_floats(middle)
         frame = np.abs(seen - clean).sum((1, 2)).argmax()
         return {"example_clean": clean[frame], "example_seen": np.asarray(seen[frame])}

@@ -7,7 +7,8 @@ import jax
 
 from dialac_jax.devices import on_cpu
 from dialac_jax.errors import DialacError
-from dialac_jax.play.environment import Game, usable_cores
+from dialac_jax.host import usable_cores
+from dialac_jax.play.environment import Game
 from dialac_jax.play.loading import load_policy
 from dialac_jax.policy.network import Architecture
 from dialac_jax.policy.policy import Policy, new_policy

@@ -13,7 +13,8 @@ from typing import Any
 import submitit
 
 from dialac_jax.errors import DialacError, check_range
-from dialac_jax.play.environment import find_game, usable_cores
+from dialac_jax.host import usable_cores
+from dialac_jax.play.environment import find_game
 from dialac_jax.stages import roster
 from dialac_jax.stages.roster import FAILED, WAITING
 from dialac_jax.stages.terminal import duration, say
@@ -28,6 +29,7 @@ _MOST_REQUEUES = 100  # After a time limit. submitit's own default is three.
 _NO_LIMIT_MINUTES = 10**7
 _JOB_BYTES = 3e9  # Besides replay.
 _POLL_SECONDS = 0.2
+_STDERR = 2
 
 
 def shard_of(jobs: list[Job], shard: str) -> list[Job]:
@@ -55,7 +57,7 @@ def run_locally(plan: Plan, folder: Path, jobs: list[Job], workers: int | None =
         while waiting or running:
             # Another launcher may have taken a job meanwhile.
             if waiting and free and _unfinished(folder, [job := waiting.pop(0)]):
-                with _pinned((seat := free.pop(0)).cores):
+                with _pinned((seat := free.pop(0)).cores), _errors_to(folder / LOGS / "errors.log"):
                     submitted = executor.submit(_task(job, folder, seat.environment))
                 running.append((job, seat, submitted))
                 _note_submission(folder, job, submitted)
@@ -132,6 +134,18 @@ def _pinned(cores: list[int]) -> Iterator[None]:
         yield
     finally:
         pin(0, before)
+
+
+@contextlib.contextmanager
+def _errors_to(path: Path) -> Iterator[None]:
+    """A child inherits this too. submitit's supervisor answers Ctrl-C with a traceback."""
+    path.parent.mkdir(exist_ok=True)
+    with path.open("a") as log, os.fdopen(os.dup(_STDERR), "w") as before:
+        os.dup2(log.fileno(), _STDERR)
+        try:
+            yield
+        finally:
+            os.dup2(before.fileno(), _STDERR)
 
 
 @contextlib.contextmanager

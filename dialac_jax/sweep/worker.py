@@ -8,12 +8,11 @@ import time
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-import psutil
 from submitit.helpers import Checkpointable
 
 from dialac_jax.errors import DialacError
 from dialac_jax.files import Json
-from dialac_jax.play.environment import usable_cores
+from dialac_jax.host import free_memory, usable_cores
 from dialac_jax.stages import roster
 from dialac_jax.stages.pipeline import run_stages
 from dialac_jax.stages.workdir import InUse, exclusive
@@ -74,7 +73,7 @@ class Task(Checkpointable):
 def seats(workers: int | None, jobs: int, job_bytes: float) -> list[Seat]:
     """By default a worker for each GPU, one for a TPU host, or one a core as memory allows."""
     cores, gpus = usable_cores(), _gpus()
-    fitting = psutil.virtual_memory().available // job_bytes
+    fitting = free_memory() // job_bytes
     usual = 1 if importlib.util.find_spec("libtpu") else len(gpus) or min(len(cores), int(fitting))
     count = max(1, min(workers or usual, jobs))
     return [Seat(_share(cores, i, count), _gpu_settings(gpus, i, count)) for i in range(count)]

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jax import Array, lax
 
 from dialac_jax.devices import replicated
 from dialac_jax.errors import DialacError
+from dialac_jax.host import free_memory
 from dialac_jax.play.environment import Game
 from dialac_jax.training.priorities import Priorities
 from dialac_jax.training.settings import TrainSettings
@@ -58,7 +58,7 @@ def replay_bytes(game: Game, settings: TrainSettings) -> int:
 
 def check_fits(game: Game, settings: TrainSettings) -> None:
     device = jax.local_devices()[0].memory_stats() or {}
-    free = _USABLE_MEMORY * device.get("bytes_limit", psutil.virtual_memory().available)
+    free = _USABLE_MEMORY * device.get("bytes_limit", free_memory())
     needed = replay_bytes(game, settings)
     if needed > free:
         fitting = int(replay_rows(settings) * settings.envs * free / needed)

@@ -41,10 +41,10 @@ def experiment_file(folder):
     return path
 
 
-def launch(folder, *flags):
+def launch(folder, *flags, **options):
     flags = f"--config={folder / 'experiment.py'}", f"--workdir={folder / 'sweep'}", *flags
     command = [sys.executable, "-c", LAUNCHER, "sweep", *flags]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
 
 
 def states(folder):
@@ -144,9 +144,10 @@ def test_sigterm_stops_a_launcher_in_the_background_and_its_workers(tmp_path):
     experiment_file(tmp_path)
     (tmp_path / "stalled").touch()
     previous = signal.signal(signal.SIGINT, signal.SIG_IGN)  # As a shell leaves it after `&`.
-    launcher = launch(tmp_path, "--shard=2/3")
+    launcher = launch(tmp_path, "--shard=2/3", stderr=subprocess.PIPE)
     signal.signal(signal.SIGINT, previous)
     wait_for((tmp_path / "stalled").read_text)
     launcher.terminate()
     assert launcher.wait(60) == 130
+    assert "Traceback" not in launcher.stderr.read()
     assert states(tmp_path)["killed"].state == "failed"
