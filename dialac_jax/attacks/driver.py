@@ -22,7 +22,8 @@ from dialac_jax.qfunction import QFunction, as_pytree, check_input
 Slots = tuple[Target, Search]
 
 _CPU_SLOTS = 16
-_FEWEST_SLOTS = 4
+# Each halving of the slots compiles anew, and an accelerator is no faster on fewer than this.
+_FEWEST_CPU_SLOTS, _FEWEST_ACCELERATOR_SLOTS = 4, 128
 
 
 def run(
@@ -90,6 +91,7 @@ def _search_in_slots(
         return _start(attack, q_fn, *rows)
 
     count, admitted = len(states), 0
+    fewest = _FEWEST_CPU_SLOTS if on_cpu() else _FEWEST_ACCELERATOR_SLOTS
     slots = fresh = start(0)
     bests = np.empty((count, *states.shape[1:]), slots[0].obs.dtype)
     owner = np.full(size, -1)  # The state in each slot, or -1.
@@ -102,11 +104,8 @@ def _search_in_slots(
             owner[free] = admitted + np.arange(len(free))
             slots = _refill(slots, fresh, np.isin(np.arange(size), free), owner % size)
             admitted += len(free)
-        while (
-            len(owner)
-            > (half := whole_shares(len(owner) // 2))
-            >= max((owner >= 0).sum(), _FEWEST_SLOTS)
-        ):
+        needed = max((owner >= 0).sum(), fewest)
+        while len(owner) > (half := whole_shares(len(owner) // 2)) >= needed:
             keep = np.argsort(owner < 0, kind="stable")[:half]
             slots, owner = _take(slots, keep), owner[keep]
         slots = slots[0], _advance(attack, q_fn, *slots)

@@ -19,11 +19,19 @@ from dialac_jax.stages.config import Experiment
 from dialac_jax.stages.jobs import Advance, Job, Jobs
 from dialac_jax.stages.workdir import Arrays
 from dialac_jax.training.learner import shape_reward
+from dialac_jax.training.settings import TrainSettings
 
 SHARES = tuple(tenths / 10 for tenths in range(11))
 RARELY = 0.01  # The supplement's Figure 8 has this share too.
 CERTIFIED = "certified"
-UNITS = ("discount", "rewards", "life_ends_return", "life_penalty", "death_lag_steps")
+UNITS = (
+    "discount",
+    "rewards",
+    "life_ends_return",
+    "life_penalty",
+    "death_lag_steps",
+    "reward_lag_steps",
+)
 _UNSEEN_WEIGHT = 0.01
 
 
@@ -45,7 +53,8 @@ def audit_jobs(experiment: Experiment, maker: Jobs) -> tuple[list[Job], Json]:
         for rank, share in runs
     ]
     trained = last_training(maker.policy.history)
-    units = dataclasses.asdict(experiment.train) | (trained or {})
+    # A setting that a training does not record was at its default.
+    units = dataclasses.asdict(TrainSettings() if trained else experiment.train) | (trained or {})
     facts = dataclasses.asdict(experiment.audit) | {
         "units": {name: units[name] for name in UNITS},
         "units_assumed": trained is None,
@@ -82,7 +91,9 @@ def true_returns(arrays: Arrays, units: Json) -> np.ndarray:
     """
     returns = np.full(arrays["rewards"].shape, np.nan)
     for i, steps in enumerate(arrays["steps"]):
-        rewards = shape_reward(arrays["rewards"][i, :steps].astype(float), units["rewards"])
+        paid = shape_reward(arrays["rewards"][i, :steps].astype(float), units["rewards"])
+        earned_at = np.maximum(np.arange(steps) - units["reward_lag_steps"], 0)
+        rewards = np.bincount(earned_at, paid, steps)
         stops, counts = np.zeros(steps, bool), arrays["greedy"][i, :steps].copy()
         for reported in np.flatnonzero(arrays["life_lost"][i] & units["life_ends_return"]):
             cause = max(reported - units["death_lag_steps"], 0)

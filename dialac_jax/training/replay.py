@@ -22,7 +22,7 @@ from dialac_jax.training.priorities import Priorities
 from dialac_jax.training.settings import TrainSettings
 
 PRIORITY_FLOOR = 1e-3  # Priority is (|TD error| + floor) ** exponent.
-_BOOKKEEPING_BYTES = 20
+_BOOKKEEPING_BYTES = 23
 _USABLE_MEMORY = 0.9
 
 
@@ -91,7 +91,7 @@ class Replay:
         self._terminal = np.zeros(table, bool)
         self._final = np.zeros(table, bool)
         self._skipped = np.zeros(table, bool)
-        self._history = np.zeros(table, np.int8)  # Earlier frames of this game in the stack.
+        self._age = np.zeros(table, np.int32)  # Earlier steps of this game.
         self._time = 0
 
     @property
@@ -113,22 +113,25 @@ class Replay:
             is_final: where that was a game's last frame. It is kept to bootstrap from, but the
                 call that followed only reset the game, so it never starts a transition.
             action: what was done there.
-            reward: what that paid.
+            reward: what that paid. Some games pay only after an explosion, so it is credited
+                `reward_lag_steps` earlier, though never to an earlier game.
             terminal: where the return stops with that reward. A time limit is not terminal.
         """
         row, previous = self._time % self._rows, (self._time - 1) % self._rows
         newest = obs.reshape(self._columns, self._stack, *self._frame_shape)[:, -1]
         self.frames = _write(self.frames, newest, row * self._columns)
         if self._time:
-            grown = np.minimum(self._history[previous] + 1, self._stack - 1)
-            self._history[row] = np.where(self._final[previous], 0, grown)
-        self._action[row], self._reward[row] = action, reward
+            self._age[row] = np.where(self._final[previous], 0, self._age[previous] + 1)
+        self._action[row], self._reward[row] = action, 0
+        lag = self._settings.reward_lag_steps
+        earned = (row - np.minimum(lag, self._age[row])) % self._rows
+        self._reward[earned, np.arange(self._columns)] += reward
         self._terminal[row], self._final[row], self._skipped[row] = terminal, is_final, is_final
         # The row whose stack needed the frame just overwritten closes, and the row whose return
         # is now complete opens.
         if self._time + self._stack > self._rows:
             self._set_row(self._time + self._stack - 1, np.zeros(self._columns))
-        if (ready := self._time - self._settings.return_steps) >= 0:
+        if (ready := self._time - self._settings.return_steps - lag) >= 0:
             self._set_row(ready, ~self._skipped[ready % self._rows] * self.priorities.largest)
         self._time += 1
 
@@ -179,6 +182,6 @@ class Replay:
 
     def _slots(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         # A new game fills its stack with its first frame.
-        back = np.minimum(np.arange(self._stack)[::-1], self._history[rows, columns][:, None])
+        back = np.minimum(np.arange(self._stack)[::-1], self._age[rows, columns][:, None])
         slots = (rows[:, None] - back) % self._rows * self._columns + columns[:, None]
         return slots.astype(np.int32)

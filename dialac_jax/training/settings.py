@@ -38,6 +38,7 @@ class TrainSettings:
     life_ends_return: bool = True
     life_penalty: float = ranged(0.0, 0)
     death_lag_steps: int = ranged(0, 0, 1000)
+    reward_lag_steps: int = ranged(0, 0, 1000)
     target_period_steps: int = ranged(2_000, 1)
 
     # Optimizer
@@ -68,8 +69,8 @@ class TrainSettings:
 
     @property
     def least_rows(self) -> int:
-        """Of replay: a return, a stack and a death's lag must fit in it."""
-        return self.return_steps + self.death_lag_steps + 8
+        """Of replay: a return, a stack and both lags must fit in it."""
+        return self.return_steps + self.death_lag_steps + self.reward_lag_steps + 8
 
     def __post_init__(self) -> None:
         check_fields(self, "train.")

@@ -11,7 +11,7 @@ from dialac_jax.stages.audit import SHARES, modified_trace, true_returns
 from tests.support import ROOT, cartpole_policy, rows
 
 UNITS = {"discount": 0.5, "rewards": "sign", "life_ends_return": True}
-UNITS |= {"life_penalty": 0.0, "death_lag_steps": 0}
+UNITS |= {"life_penalty": 0.0, "death_lag_steps": 0, "reward_lag_steps": 0}
 NAN = np.nan
 
 
@@ -22,6 +22,7 @@ NAN = np.nan
         ({"life_ends_return": False}, {}, [1.375, 0.75, 1.5, 1]),
         ({"rewards": "raw", "discount": 1.0}, {}, [400, 0, 200, 100]),
         ({"life_penalty": 3.0, "death_lag_steps": 1}, {}, [-2, NAN, 1.5, 1]),
+        ({"reward_lag_steps": 1}, {}, [1.5, 1, 1, 0]),
         ({}, {"capped": True}, [1, 0, NAN, NAN]),
         ({"discount": 0.1, "life_ends_return": False}, {"capped": True}, [1.011, 0.11, NAN, NAN]),
         ({}, {"greedy": [True, True, True, False]}, [1, 0, 1.5, NAN]),

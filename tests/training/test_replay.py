@@ -105,6 +105,18 @@ def test_a_late_report_of_a_lost_life_is_moved_back_to_its_cause():
     assert sorted(sampled) == [0, 1, 2, 8, 9, 10, 11]
 
 
+@given(st.integers(0, 6), st.integers(1, 12), st.lists(st.integers(0, 9), min_size=20, max_size=20))
+def test_late_rewards_are_moved_back_within_their_game(lag, final, rewards):
+    rewards[final] = 0  # That call only starts the next game.
+    expected = np.zeros(20)
+    for t, reward in enumerate(rewards):
+        expected[max(t - lag, 0 if t <= final else final + 1)] += reward
+    replay = filled(rewards, final={final}, reward_lag_steps=lag, return_steps=1, batch_size=999)
+    sampled = {t: reward for t, (reward, _, _) in transitions(replay).items()}
+    # A step is held back until nothing more can be credited to it.
+    assert sampled == {t: expected[t] for t in range(19 - lag) if t != final}
+
+
 @given(st.integers(0, 10_000))
 def test_sums_never_drift_and_empty_slots_are_never_drawn(seed):  # Pitfall 22
     rng, table = np.random.default_rng(seed), Priorities(8, 4)
