@@ -2,7 +2,7 @@
 
     make experiment GAME=RoadRunner CONFIG=gpu ACCELERATOR=cuda12
 
-It is sized for about ten minutes, with the emulators as the limit, and keeps 7 GB of replay on the
+It is sized for about ten minutes, with the emulators as the limit, and keeps 4.2 GB of replay on the
 device. It has not been run on a GPU, so it has no measured time or score.
 """
 
