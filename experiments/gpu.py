@@ -2,8 +2,9 @@
 
     make experiment GAME=RoadRunner CONFIG=gpu ACCELERATOR=cuda12
 
-It is sized for about ten minutes, with the emulators as the limit, and keeps 4.2 GB of replay on the
-device. It has not been run on a GPU, so it has no measured time or score.
+It keeps 4.2 GB of replay on the device. Five such runs shared one H100 and 16 cores at 3,550 steps
+a second each, which makes 47 minutes for its 10M steps. None has gone past 0.3M, so it has no
+measured score, and one run alone has not been timed.
 """
 
 from ml_collections import ConfigDict

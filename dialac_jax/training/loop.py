@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from dialac_jax.devices import replicated
@@ -19,11 +20,13 @@ from dialac_jax.training.learner import (
     shape_reward,
     update,
 )
-from dialac_jax.training.replay import Replay
+from dialac_jax.training.replay import Replay, gather
+from dialac_jax.training.revival import revived
 from dialac_jax.training.robustness import ramp
 from dialac_jax.training.settings import TrainSettings
 
 _MEAN_FRAME_STEPS = 300
+_REVIVAL_STATES = 1024
 
 
 class Progress(NamedTuple):
@@ -103,7 +106,19 @@ def training_steps(
             replay.end_lives(np.flatnonzero(result.life_lost))
         obs, is_final, points = result.obs, result.ended, points + result.reward
         step += settings.envs
+        if _revives(settings, step) and replay.can_sample:
+            batches = -(-_REVIVAL_STATES // settings.batch_size)
+            slots = np.concatenate([replay.sample(rng, 0).slots for _ in range(batches)])
+            states = gather(replay.frames, slots, network.obs_shape)
+            key = jax.random.key(rng.integers(2**31))
+            learner = learner._replace(params=revived(network, learner.params, states, key))
         if step % settings.target_period_steps < settings.envs:
             learner = learner._replace(target_params=copied(learner.params))
         yield Progress(step, learner, points[is_final])
         points[is_final] = 0
+
+
+def _revives(settings: TrainSettings, step: int) -> bool:
+    """Never in the last period, so that the final policy has had time to make up for it."""
+    period = settings.revival_period_steps
+    return 0 < period <= settings.steps - step and step % period < settings.envs

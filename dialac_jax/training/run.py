@@ -28,6 +28,7 @@ from dialac_jax.training.checkpoint import Checkpoint, load_checkpoint, save_che
 from dialac_jax.training.learner import new_learner
 from dialac_jax.training.loop import Diverged, mean_frame, training_steps
 from dialac_jax.training.replay import check_fits
+from dialac_jax.training.revival import check_revivable
 from dialac_jax.training.settings import SMALL_NETWORK, TrainSettings
 
 POLICY_FILE, CHECKPOINT_FILE, CURVE_FILE = (
@@ -120,6 +121,8 @@ def check_run(
             "network": dataclasses.asdict(start),
             "preprocessing": dataclasses.asdict(preprocessing),
         }
+    if settings.revival_period_steps:
+        check_revivable(start.architecture if isinstance(start, Policy) else start)
     recipe = {"game": game.name, "seed": seed, **origin, "train": dataclasses.asdict(settings)}
     recipe = json.loads(json.dumps(recipe))
     if not (folder / CHECKPOINT_FILE).exists():

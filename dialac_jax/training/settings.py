@@ -48,6 +48,7 @@ class TrainSettings:
     weight_decay: float = ranged(0.1, 0, 1)
     adam_epsilon: float = ranged(1e-5, 1e-12, 1)
     max_grad_norm: float = ranged(10.0, 1e-6)
+    revival_period_steps: int = ranged(0, 0)  # Zero never restarts a unit.
 
     # Exploration
     exploration_steps: int = ranged(50_000, 1)
