@@ -4,6 +4,9 @@ from pathlib import Path
 import hypothesis
 import jax
 
+# Its first import closes all log handlers. Under `capsys`, absl's would close pytest's own stream.
+import submitit  # noqa: F401
+
 # Tests and the commands that they start share one compilation cache, apart from the user's own.
 os.environ["JAX_COMPILATION_CACHE_DIR"] = cache = str(
     Path(__file__).parent.parent / ".pytest_cache" / "jax"
