@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from dialac_jax.devices import replicated
@@ -109,7 +110,7 @@ def training_steps(
         if _revives(settings, step) and replay.can_sample:
             batches = -(-_REVIVAL_STATES // settings.batch_size)
             slots = np.concatenate([replay.sample(rng, 0).slots for _ in range(batches)])
-            states = gather(replay.frames, slots, network.obs_shape)
+            states = gather(replay.frames, jnp.asarray(slots), network.obs_shape)
             key = jax.random.key(rng.integers(2**31))
             learner = learner._replace(params=revived(network, learner.params, states, key))
         if step % settings.target_period_steps < settings.envs:
