@@ -1,4 +1,4 @@
-"""The recipe of the bundled TimePilot agent's last 5M steps. docs/policies.md has its score.
+"""The recipe of the bundled TimePilot agent's last 5M steps, after which it scores 5,087.
 
     make experiment GAME=TimePilot CONFIG=timepilot ARGS=--config.start_from=TimePilot
 
