@@ -2,7 +2,7 @@
 
     make experiment GAME=TimePilot
 
-It takes about 4 minutes on two cores. A game with no bundled policy is first trained as in `cpu`.
+It takes under 7 minutes on two cores. A game with no bundled policy is first trained as in `cpu`.
 """
 
 from ml_collections import ConfigDict
