@@ -3,7 +3,7 @@
     make experiment GAME=RoadRunner CONFIG=gpu ACCELERATOR=cuda12
 
 It keeps 4.2 GB of replay on the device. Five such runs shared one H100 and 16 cores at 3,550 steps
-a second each, which makes 47 minutes for its 10M steps. None has gone past 0.3M, so it has no
+a second each, which makes 47 minutes for its 10M steps. None has run to its end, so it has no
 measured score, and one run alone has not been timed.
 """
 
