@@ -5,7 +5,7 @@
 
 PYTHON ?= python3
 VENV ?= .venv
-BENCHMARKS ?= gradients attacks training robust monitoring features scores detection
+BENCHMARKS ?= gradients attacks agents training robust monitoring features scores detection
 BIN := $(VENV)/bin
 RUNTIME := $(VENV)/.installed-$(or $(ACCELERATOR),cpu)
 

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 import dialac_jax as dx
+from dialac_jax.agent.pixels import from_uint8
 from dialac_jax.devices import on_cpu
 from dialac_jax.host import usable_cores
-from dialac_jax.qfunction import host_floats
 
 TORCH_DEVICE = "cpu" if on_cpu() else "cuda"
 
@@ -42,6 +42,12 @@ def rate(function, items, seconds=0.6):
     return items / np.median(times)
 
 
+def alternating(*functions, repeats=7):
+    """The median seconds of each, taken in turn so that a slow spell falls on all alike."""
+    rounds = [[timed(function)[0] for function in functions] for _ in range(1 + repeats)]
+    return np.median(rounds[1:], axis=0)
+
+
 def best(rates):
     """The highest of {batch size: rate}, and how to print it."""
     size = max(rates, key=rates.get)
@@ -57,7 +63,7 @@ def played_states(policy, count):
     (episode,) = dx.rollout(
         policy, episodes=1, max_steps=1000, seed=1234, keep_obs=True, measure=None
     ).obs
-    return host_floats(
+    return from_uint8(
         episode[np.linspace(min(50, len(episode) // 4), len(episode) - 1, count).astype(int)]
     )
 

@@ -19,9 +19,10 @@ from benchmarks.common import reference_policies
 from dialac_jax import files
 from dialac_jax.detection import kinds
 from dialac_jax.detection.dialac import PRESENT
+from dialac_jax.detection.protocol import OURS, Protocol, alarm_steps, detection_scores
+from dialac_jax.envs.resolve import pair_up
 from dialac_jax.report.tables import points
 from dialac_jax.stages.config import DiagnoseSettings, default_config, resolve
-from dialac_jax.stages.protocol import OURS, Protocol, alarm_steps, detection_scores
 
 FOLDER = Path("runs", "detection")
 SETTINGS = DiagnoseSettings(clean_episodes=50, perturbed_episodes=16)
@@ -34,7 +35,7 @@ def perturbations(protocol, uint8):
     for entry in config.monitor_conditions.values():
         entry.uint8 = uint8
     return {
-        c.name: c.made_for(protocol.policy, lambda: protocol.clean_states)
+        c.name: c.made_for(protocol.agent, lambda: protocol.clean_states)
         for c in resolve(config).monitor_conditions
     }
 
@@ -63,7 +64,10 @@ def rho(readings, start=0):
 
 def confusion(protocol, made, trials):
     """Labelled runs use calibration seeds. Ours names from its alarm on, ρ from the onset."""
-    labelled = {label: protocol.perturbed_trial(p, 6, "calibration") for label, p in made.items()}
+    labelled = {
+        label: protocol.trial(protocol.perturbed_episodes(p, 6, "calibration"))
+        for label, p in made.items()
+    }
 
     def after_onset(trial, detector):
         runs = zip(trial.readings[detector], trial.onsets, trial.trace.steps, strict=True)
@@ -100,14 +104,17 @@ def confusion(protocol, made, trials):
 
 
 def standard(policy):
-    protocol = Protocol(policy, SETTINGS)
-    clean_trial, made = protocol.clean_trial(), perturbations(protocol, uint8=True)
+    protocol = Protocol(*pair_up(policy, None), SETTINGS)
+    clean_trial, made = (
+        protocol.trial(protocol.clean_episodes()),
+        perturbations(protocol, uint8=True),
+    )
     clean, trials = (
         protocol.scored(clean_trial),
-        {label: protocol.perturbed_trial(p) for label, p in made.items()},
+        {label: protocol.trial(protocol.perturbed_episodes(p)) for label, p in made.items()},
     )
     unrounded = {
-        label: protocol.perturbed_trial(p, 8)
+        label: protocol.trial(protocol.perturbed_episodes(p, 8))
         for label, p in perturbations(protocol, uint8=False).items()
     }
     return {
@@ -141,30 +148,33 @@ def whole_episodes(policy, made):
 
 
 def hard(policy):
-    def alarms(settings, **options):
-        protocol = Protocol(policy, settings, detectors=[OURS], **options)
-        return false_alarms(protocol, protocol.scored(protocol.clean_trial()))[OURS]
+    def alarms(settings, preprocessing=None):
+        protocol = Protocol(*pair_up(policy, None, preprocessing), settings, detectors=[OURS])
+        return false_alarms(protocol, protocol.scored(protocol.trial(protocol.clean_episodes())))[
+            OURS
+        ]
 
     noisy = Protocol(
-        policy,
+        *pair_up(policy, None),
         FEWER,
         detectors=[OURS, "mahalanobis", "pixels"],
         background=dx.shifts.noise(uint8=True),
     )
-    noisy_clean = noisy.scored(noisy.clean_trial())
+    noisy_clean = noisy.scored(noisy.trial(noisy.clean_episodes()))
     noisy_trials = {
-        label: noisy.perturbed_trial(p) for label, p in perturbations(noisy, uint8=True).items()
+        label: noisy.trial(noisy.perturbed_episodes(p))
+        for label, p in perturbations(noisy, uint8=True).items()
     }
-    plain = Protocol(policy, FEWER, detectors=[OURS])
-    clean_trial = plain.clean_trial()
+    plain = Protocol(*pair_up(policy, None), FEWER, detectors=[OURS])
+    clean_trial = plain.trial(plain.clean_episodes())
     attackers = {"none": {"score": clean_trial.trace.scores[:8].tolist()}}
     for name, attack in (
         ("PGD", dx.attacks.pgd(uint8=True)),
         ("evasive PGD", dx.detection.evasive_pgd(plain.monitors[OURS])),
     ):
-        trial = plain.trial(
-            8, perturbation=attack, start_step=100
-        )  # To the end, so that the damage shows.
+        # To the end, so that the damage shows.
+        whole = {"max_steps": FEWER.max_steps, "perturbation": attack, "start_step": 100}
+        trial = plain.trial([dx.Episode(index=i, **whole) for i in range(8)])
         effect = trial.trace.effect
         attackers[name] = caught(plain, {name: trial}, plain.scored(clean_trial))[OURS][name]
         attackers[name] |= {
@@ -173,7 +183,7 @@ def hard(policy):
         }
     return {
         "algorithm 1": whole_episodes(policy, perturbations(plain, uint8=True)),
-        "sticky": alarms(FEWER, play={"sticky_probability": 0.25}),
+        "sticky": alarms(FEWER, dx.Preprocessing(sticky_probability=0.25)),
         "whole games": alarms(
             dataclasses.replace(FEWER, max_steps=27_000, calibration_episodes=30)
         ),

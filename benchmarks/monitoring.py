@@ -11,7 +11,7 @@ import numpy as np
 
 import dialac_jax as dx
 from benchmarks.common import nature_policy, print_machine, rate
-from dialac_jax.stages.recordings import open_recordings
+from dialac_jax.detection.recordings import open_recordings
 
 BATCH = 32
 

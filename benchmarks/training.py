@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
 import dialac_jax as dx
 from benchmarks.common import print_machine
 from dialac_jax.devices import on_cpu
-from dialac_jax.play.environment import find_game
+from dialac_jax.envs.resolve import find_game
 from dialac_jax.stages.config import load_config, resolve
 from dialac_jax.training.learner import new_learner
 from dialac_jax.training.loop import training_steps

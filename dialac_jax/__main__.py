@@ -1,5 +1,5 @@
 import sys
 
-from dialac_jax.cli import main
+from dialac_jax.cli.main import main
 
 sys.exit(main())

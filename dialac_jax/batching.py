@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from dialac_jax.agent.agent import AgentLike, agent_for
+from dialac_jax.agent.program import with_current_constants
 from dialac_jax.devices import on_cpu, replicated, spread, whole_shares
 from dialac_jax.errors import DialacError
-from dialac_jax.qfunction import QFunction, as_pytree, check_input
 
 T = TypeVar("T")
 
@@ -25,31 +26,60 @@ def default_batch_size(count: int) -> int:
 
 def map_states(
     function: Callable[..., Any],
-    q_fn: QFunction,
+    q_fn: AgentLike,
     *arrays: Any,
     shared: tuple[Any, ...] = (),
     batch_size: int | None = None,
 ) -> Any:
-    """`function(q_fn, *shared, *row)` for each row of the arrays, stacked on the host.
+    """`function(agent, *shared, *row)` for each row of the arrays, stacked on the host.
 
-    Each batch is spread over all local devices. Only two are on them at a time, so the arrays
-    may be memory-mapped.
+    The first array holds the states. Each batch is spread over all local devices. Only two are on
+    them at a time, so the arrays may be memory-mapped.
 
         p = map_states(probe, policy, states)
     """
+    agent = agent_for(q_fn, first_state(arrays[0]), batched=True)
+    function = with_current_constants(function, agent, *shared, *map(row_type, arrays))
+    return map_rows(
+        function,
+        (agent, *shared),
+        arrays,
+        batch_size,
+        check=functools.partial(agent.spec.check, batched=True),
+    )
+
+
+def map_rows(
+    function: Callable[..., Any],
+    shared: tuple[Any, ...],
+    arrays: Sequence[Any],
+    batch_size: int | None = None,
+    check: Callable[[Any], object] = lambda batch: None,
+) -> Any:
+    """`map_states` for a function that is a pytree. `check` sees each batch of the first array."""
     count = len(arrays[0])
-    if count == 0:
-        raise DialacError("There are no states to work on.")
     size = whole_shares(batch_size or default_batch_size(count))
-    constants = replicated((as_pytree(q_fn), *shared))
+    function, shared = replicated((function, shared))
     results: list[Any] = []
     for start in range(0, count, size):
         rows = [pad_rows(array[start : start + size], size) for array in arrays]
-        check_input(q_fn, rows[0], batched=True)
-        results.append(_map_batch(function, constants, *rows))
+        check(rows[0])
+        results.append(_map_batch(function, shared, *rows))
         if len(results) > 1:  # Fetch the previous batch while this one runs.
             results[-2] = jax.tree.map(np.asarray, results[-2])
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+
+
+def first_state(states: Any) -> Any:
+    """As a batch of one. A dict goes on whole, to be refused by name."""
+    if len(states) == 0:
+        raise DialacError("There are no states to work on.")
+    return states if isinstance(states, dict) else states[:1]
+
+
+def row_type(array: Any) -> jax.ShapeDtypeStruct:
+    rows = array[:1]
+    return jax.ShapeDtypeStruct(rows.shape[1:], jax.dtypes.canonicalize_dtype(rows.dtype, True))
 
 
 def pad_rows(array: Any, size: int) -> Any:
@@ -57,9 +87,9 @@ def pad_rows(array: Any, size: int) -> Any:
     return array if len(array) == size else array[np.minimum(np.arange(size), len(array) - 1)]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 def _map_batch(function: Callable[..., T], shared: tuple[Any, ...], *rows: Any) -> T:
-    return spread(jax.vmap(functools.partial(function, *shared))(*spread(rows)))
+    return spread(jax.vmap(lambda *row: function(*shared, *row))(*spread(rows)))
 
 
 def stack_padded(episodes: Sequence[T]) -> T:

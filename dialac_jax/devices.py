@@ -1,19 +1,32 @@
-"""Spreads a batch over this host's devices. With one device, nothing here does anything."""
+"""What differs among devices: their precision, and how a batch is spread over several."""
 
 import functools
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 _AXIS = "states"
 
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def full_precision(function: F) -> F:
+    """Keeps a measurement in true float32. A GPU would use TF32 and a TPU bfloat16."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return wrapper  # type: ignore[return-value]
 
 
 def whole_shares(size: int) -> int:

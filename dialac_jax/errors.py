@@ -55,9 +55,11 @@ def one_of(*choices: str) -> str:
 
 
 def check_fields(record: Any, prefix: str) -> None:
-    """Checks each `ranged` and `one_of` field of a dataclass, and each item of a ranged tuple."""
+    """Checks a dataclass's flags, its `ranged` and `one_of` fields, and a ranged tuple's items."""
     for field in dataclasses.fields(record):
         name, value = prefix + field.name, getattr(record, field.name)
+        if isinstance(field.default, bool) and not isinstance(value, bool):
+            raise DialacError(f"{name} must be true or false, not {value!r}.")
         if "choices" in field.metadata:
             check_choice(name, value, field.metadata["choices"])
         if "range" in field.metadata:

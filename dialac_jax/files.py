@@ -18,6 +18,7 @@ from dialac_jax.errors import DialacError
 
 PathLike = str | os.PathLike[str]
 Json = dict[str, Any]
+Arrays = dict[str, np.ndarray]
 
 # A reader opens every version of its format up to this one.
 FORMAT_VERSIONS = {"policy": 1, "checkpoint": 1, "trace": 1, "monitor": 1, "workdir": 1, "sweep": 1}

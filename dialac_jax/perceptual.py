@@ -9,19 +9,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from dialac_jax import attacks
-from dialac_jax.batching import map_states
+from dialac_jax.agent.agent import AgentLike, agent_for
+from dialac_jax.agent.pixels import check_scale, from_uint8
+from dialac_jax.agent.spec import ObsSpec
+from dialac_jax.batching import map_rows
+from dialac_jax.devices import full_precision
 from dialac_jax.errors import DialacError, check_range
 from dialac_jax.files import PathLike
 from dialac_jax.perturbation import Perturbation
 from dialac_jax.policy.foreign.containers import open_container
-from dialac_jax.qfunction import QFunction, as_float, check_image_scale, full_precision
 
 T = TypeVar("T")
 
 BACKBONE_FILE, WEIGHTS_FILE = "alexnet-owt-7be5be79.pth", "alex.pth"
+SMALLEST_SIDE = 31  # AlexNet leaves nothing of a smaller image.
 DESCRIPTION = "LPIPS 0.1 on AlexNet; each grey frame repeated as RGB; the mean over frames"
 
 # Index in torchvision's `features`, stride, padding, and whether a max-pool comes first.
@@ -33,7 +38,7 @@ _RGB_SHIFT, _RGB_SCALE = (
 
 
 class Lpips(NamedTuple):
-    """A pytree, and a function of two observations: uint8, or float from 0 to 1."""
+    """A pytree, and a function of two stacks of frames: uint8, or float from 0 to 1."""
 
     kernels: tuple[Array, ...]
     biases: tuple[Array, ...]
@@ -47,8 +52,8 @@ class Lpips(NamedTuple):
         return jnp.stack([jnp.mean((a - b) ** 2 @ weights) for a, b, weights in pairs]).sum()
 
     def _features(self, obs: ArrayLike) -> list[Array]:
-        check_image_scale(obs)
-        frames = as_float(obs).reshape(-1, *jnp.shape(obs)[-2:], 1)
+        check_scale(obs)
+        frames = from_uint8(jnp.asarray(obs)).reshape(-1, *jnp.shape(obs)[-2:], 1)
         x, features = (2 * frames - 1 - _RGB_SHIFT[None, None]) / _RGB_SCALE[None, None], []
         for (_, stride, pad, pools), kernel, bias in zip(
             _LAYERS, self.kernels, self.biases, strict=True
@@ -85,9 +90,10 @@ def load_lpips(folder: PathLike) -> Lpips:
         raise DialacError(f"{folder} does not hold whole LPIPS weights ({error!r}).") from error
 
 
-def distances(lpips: Lpips, clean: Any, perturbed: Any) -> Array:
+def distances(lpips: Lpips, spec: ObsSpec, clean: Any, perturbed: Any) -> Array:
     """LPIPS between each clean state and its perturbed one."""
-    return map_states(Lpips.__call__, lpips, clean, perturbed, batch_size=8)  # type: ignore[arg-type]
+    planes = [np.stack([spec.planes(state) for state in states]) for states in (clean, perturbed)]
+    return map_rows(Partial(Lpips.__call__, lpips), (), planes, batch_size=8)
 
 
 def strongest_within(
@@ -95,7 +101,7 @@ def strongest_within(
     make_shift: Callable[[T], Perturbation],
     strengths: Sequence[T],
     lpips: Lpips,
-    q_fn: QFunction,
+    q_fn: AgentLike,
     states: Any,
 ) -> T | None:
     """The last of `strengths`, weakest first, whose mean LPIPS on `states` is within `bound`.
@@ -105,10 +111,11 @@ def strongest_within(
         strongest_within(0.05, shifts.dct, range(100, 0, -1), lpips, policy, states)
     """
     check_range("bound", bound, 0)
+    agent = agent_for(q_fn, states, batched=True)
 
     def distance(strength: T) -> float:
-        shifted = attacks.run(make_shift(strength), jax.random.key(0), q_fn, states)
-        return float(distances(lpips, states, shifted.obs).mean())
+        shifted = attacks.run(make_shift(strength), jax.random.key(0), agent, states)
+        return float(distances(lpips, agent.spec, states, shifted.obs).mean())
 
     within = bisect.bisect_right(strengths, bound, key=distance)
     return strengths[within - 1] if within else None

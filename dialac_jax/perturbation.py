@@ -1,23 +1,18 @@
 """What attacks and shifts have in common: the call, the result, and who judges it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from dialac_jax.agent.agent import Agent, AgentLike
+from dialac_jax.agent.pixels import from_uint8, to_uint8
+from dialac_jax.agent.spec import ObsSpec
 from dialac_jax.errors import DialacError
-from dialac_jax.geometry.quantities import greedy_action, l2_norm
-from dialac_jax.qfunction import (
-    QFunction,
-    as_float,
-    as_input,
-    check_image_scale,
-    input_bounds,
-    is_image,
-    to_uint8,
-)
+from dialac_jax.geometry.quantities import l2_norm
 
 
 class Perturbed(NamedTuple):
@@ -36,36 +31,55 @@ class Perturbed(NamedTuple):
     linf: Array
 
 
-# (key, policy, observation) -> Perturbed: every attack and every shift.
-Perturbation = Callable[[Array, QFunction, ArrayLike], Perturbed]
+# (key, policy, observation) -> Perturbed: every attack and every shift. A user's own may return
+# the observation alone.
+Perturbation = Callable[[Array, AgentLike, ArrayLike], Any]
 
 
-def perturbable(q_fn: QFunction, obs: ArrayLike) -> Array:
-    """The observation as floats. Refuses an image that clipping to [0, 1] would wreck."""
-    if is_image(jnp.shape(obs)) and not hasattr(q_fn, "bounds"):
-        check_image_scale(obs)
-    return as_input(q_fn, obs)
+def budget(name: str, value: float | None, pixel_default: float, spec: ObsSpec) -> float:
+    """Any other observation keeps its own units, so only pixels have a default budget."""
+    if value is None and not spec.is_pixels:
+        raise DialacError(f"{name} has no default for {_kind(spec)}. Give it in its units.")
+    return pixel_default if value is None else value
 
 
-def budget(name: str, value: float | None, image_default: float, obs: Array) -> float:
-    """A vector keeps its own units, so only an image has a default budget."""
-    if value is None and not is_image(obs.shape):
-        raise DialacError(f"{name} has no default for a vector observation. Give it in its units.")
-    return image_default if value is None else value
+def on_grey_levels(agent: Agent, obs: Array) -> Array:
+    if not agent.spec.is_pixels:
+        raise DialacError(f"uint8=True rounds to grey levels, but this is {_kind(agent.spec)}.")
+    return from_uint8(to_uint8(obs)).astype(obs.dtype)
 
 
-def receivable(q_fn: QFunction, obs: Array, uint8: bool) -> Array:
-    """The nearest observation within the policy's bounds, on whole grey levels if `uint8`."""
-    if uint8 and not is_image(obs.shape):
-        raise DialacError("uint8=True rounds to grey levels, but this observation is a vector.")
-    obs = jnp.clip(obs, *input_bounds(q_fn, obs))
-    return as_float(to_uint8(obs)) if uint8 else obs
+def nearest_valid(agent: Agent, obs: Array, uint8: bool = False) -> Array:
+    """The nearest observation within the agent's bounds, on whole grey levels if `uint8`."""
+    obs = jnp.clip(obs, *agent.bounds)
+    return on_grey_levels(agent, obs) if uint8 else obs
 
 
-def judge(q_fn: QFunction, clean: Array, seen: Array) -> Perturbed:
-    """Asks the policy afresh, so that no attack reports its own success."""
-    change = jnp.abs(seen - clean)
+def acting(agent: Agent, key: Array) -> Agent:
+    """The draw of a stochastic agent that acts at the step with this key. No attack has seen it."""
+    return agent.with_key(jax.random.fold_in(key, 1)) if agent.stochastic else agent
+
+
+def judge(agent: Agent, key: Array, clean: Array, seen: Array) -> Perturbed:
+    """Asks the agent afresh, so that no attack reports its own success."""
+    change, actor = jnp.abs(seen - clean), acting(agent, key)
     # Two roundings of one grey level can differ in the last bit, which is no perturbation.
-    change = jnp.where(change > jnp.finfo(change.dtype).eps * jnp.abs(clean), change, 0)
-    flipped = greedy_action(q_fn, seen) != greedy_action(q_fn, clean)
+    change = jnp.where(change <= jnp.finfo(change.dtype).eps * jnp.abs(clean), 0, change)
+    flipped = jnp.argmax(actor(seen)) != jnp.argmax(actor(clean))
     return Perturbed(seen, flipped, change.sum(), l2_norm(change), change.max())
+
+
+def perturb(perturbation: Perturbation, agent: Agent, obs: Array, key: Array) -> Perturbed:
+    """Applies any perturbation, and judges it with `agent`, whichever network it was aimed at."""
+    result = perturbation(key, agent, obs)
+    seen = result.obs if isinstance(result, Perturbed) else result
+    if not isinstance(seen, Array) or seen.shape != agent.spec.shape:
+        found = seen.shape if isinstance(seen, Array) else f"a {type(seen).__name__}"
+        raise DialacError(
+            f"A perturbation must return an observation of shape {agent.spec.shape}, not {found}."
+        )
+    return judge(agent, key, agent.admit(obs), agent.admit(seen))
+
+
+def _kind(spec: ObsSpec) -> str:
+    return "an image that is not from 0 to 1" if spec.is_image else "a vector observation"

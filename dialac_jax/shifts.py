@@ -1,8 +1,9 @@
 """Perturbations that do not read the policy. Each takes the same call as an attack.
 
-Image shifts treat the last two axes as height and width, and each frame of a stack alone.
+Image shifts follow the layout of the agent's `ObsSpec`, and treat each channel or frame alone.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Callable
 
@@ -13,10 +14,14 @@ import scipy.fft
 from jax import Array
 from jax.typing import ArrayLike
 
+from dialac_jax.agent.agent import Agent, AgentLike, agent_for
+from dialac_jax.agent.pixels import GREY_LEVELS
+from dialac_jax.agent.spec import ObsSpec
+from dialac_jax.devices import full_precision
 from dialac_jax.errors import DialacError, check_choice, check_range
 from dialac_jax.geometry.quantities import l2_norm
-from dialac_jax.perturbation import Perturbation, Perturbed, budget, judge, perturbable, receivable
-from dialac_jax.qfunction import GREY_LEVELS, QFunction, compiled, full_precision, is_image
+from dialac_jax.keys import threefry
+from dialac_jax.perturbation import Perturbed, budget, judge, nearest_valid
 
 # The luminance quantisation steps of the JPEG standard (ITU-T T.81, table K.1).
 JPEG_STEPS = np.array([
@@ -32,21 +37,33 @@ JPEG_STEPS = np.array([
 _BLOCK = 8
 
 
-def shift(transform: Callable[[Array, Array], Array], uint8: bool = False) -> Perturbation:
-    """Makes a perturbation from `transform(key, obs)`: clipped, perhaps rounded, then judged."""
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Shift:
+    """`transform(key, spec, obs)`, then clipped, perhaps rounded, and judged."""
 
-    @compiled
+    transform: Callable[[Array, ObsSpec, Array], Array]
+    uint8: bool = False
+
+    def __call__(self, key: Array, q_fn: AgentLike, obs: ArrayLike) -> Perturbed:
+        return self._apply(threefry(key), agent_for(q_fn, obs, bounded=True), obs)
+
+    @jax.jit
     @full_precision
-    def apply(q_fn: QFunction, obs: ArrayLike, key: Array) -> Perturbed:
-        clean = perturbable(q_fn, obs)
-        return judge(q_fn, clean, receivable(q_fn, transform(key, clean), uint8))
+    def _apply(self, key: Array, agent: Agent, obs: ArrayLike) -> Perturbed:
+        clean = agent.admit(obs)
+        shifted = self.transform(key, agent.spec, clean).astype(clean.dtype)
+        return judge(agent, key, clean, nearest_valid(agent, shifted, self.uint8))
 
-    return lambda key, q_fn, obs: apply(q_fn, obs, key)
+
+def shift(transform: Callable[[Array, Array], Array], uint8: bool = False) -> Shift:
+    """Your own shift, from `transform(key, obs)` on floats. Reports count it as no attack."""
+    return Shift(lambda key, spec, obs: transform(key, obs), uint8)
 
 
 def blur(
     sigma: float = 0.5, *, kind: str = "gaussian", size: int = 3, uint8: bool = False
-) -> Perturbation:
+) -> Shift:
     """A Gaussian blur of width `sigma` pixels, or with kind="median" a `size` x `size` median.
 
     Edges are mirrored and the Gaussian ends at four sigma, as in `scipy.ndimage`.
@@ -64,22 +81,27 @@ def blur(
 
 def brightness_contrast(
     contrast: float = 1.05, brightness: float = 5 / GREY_LEVELS, *, uint8: bool = False
-) -> Perturbation:
+) -> Shift:
     """contrast · s + brightness, on the 0 to 1 scale."""
     check_range("contrast", contrast, 0, 100)
     check_range("brightness", brightness, -1, 1)
-    return _image_shift("brightness_contrast", lambda x: contrast * x + brightness, uint8)
+
+    def transform(key: Array, spec: ObsSpec, obs: Array) -> Array:
+        _check_pixels("brightness_contrast", spec)
+        return contrast * obs + brightness
+
+    return Shift(transform, uint8)
 
 
-def dct(quality: int = 85, *, uint8: bool = False) -> Perturbation:
+def dct(quality: int = 85, *, uint8: bool = False) -> Shift:
     """JPEG's loss at a quality from 1 to 100: each 8 x 8 block's cosine transform is quantised."""
     check_range("quality", quality, 1, 100, whole=True)
     percent = 5000 // quality if quality < 50 else 200 - 2 * quality
     steps = np.array(np.clip((JPEG_STEPS * percent + 50) // 100, 1, 255), np.float32)
-    return _image_shift("dct", lambda x: _quantise_blocks(x, steps), uint8)
+    return _image_shift("dct", lambda x: _quantise_blocks(x, steps), uint8, needs_pixels=True)
 
 
-def noise(size: float | None = None, *, norm: str = "linf", uint8: bool = False) -> Perturbation:
+def noise(size: float | None = None, *, norm: str = "linf", uint8: bool = False) -> Shift:
     """Random noise of a given norm: ±size in each entry for "linf", Gaussian for "l2" or "l1".
 
     For an image the default size is 1/255. Clipping to the bounds can leave the norm smaller.
@@ -87,45 +109,56 @@ def noise(size: float | None = None, *, norm: str = "linf", uint8: bool = False)
     check_range("size", 0 if size is None else size, 0)
     check_choice("norm", norm, ("linf", "l2", "l1"))
 
-    def transform(key: Array, obs: Array) -> Array:
+    def transform(key: Array, spec: ObsSpec, obs: Array) -> Array:
         if norm == "linf":
             direction = jax.random.rademacher(key, obs.shape, obs.dtype)
         else:
             direction = jax.random.normal(key, obs.shape, obs.dtype)
             direction /= l2_norm(direction) if norm == "l2" else jnp.abs(direction).sum()
-        return obs + budget("size", size, 1 / GREY_LEVELS, obs) * direction
+        return obs + budget("size", size, 1 / GREY_LEVELS, spec) * direction
 
-    return shift(transform, uint8)
+    return Shift(transform, uint8)
 
 
-def mask(pattern: ArrayLike, *, scale: float = 1.0, uint8: bool = False) -> Perturbation:
+def mask(pattern: ArrayLike, *, scale: float = 1.0, uint8: bool = False) -> Shift:
     """Adds `scale` times a fixed pattern. For one stored on the 0 to 255 scale, pass 1/255."""
     check_range("scale", scale, -np.inf)
     added = np.asarray(pattern, np.float32) * np.float32(scale)
     if not np.isfinite(added).all():
         raise DialacError("The mask holds values that are not finite.")
-    if is_image(added.shape) and (largest := np.abs(added).max()) > 1:
+
+    def transform(key: Array, spec: ObsSpec, obs: Array) -> Array:
+        if spec.is_pixels and (largest := np.abs(added).max()) > 1:
+            raise DialacError(
+                f"A mask is on the 0 to 1 scale, but this reaches {largest:g}. Pass scale=1/255."
+            )
+        if added.squeeze().shape == obs.squeeze().shape:
+            return obs + added.reshape(obs.shape)
+        if spec.is_image and added.squeeze().shape == spec.planes(obs).shape[1:]:
+            return spec.from_planes(spec.planes(obs) + added.squeeze()[None])
         raise DialacError(
-            f"A mask is on the 0 to 1 scale, but this one reaches {largest:g}. Pass scale=1/255."
+            f"A mask of shape {added.shape} does not fit observations of shape {obs.shape}."
         )
 
-    def transform(key: Array, obs: Array) -> Array:
-        if np.squeeze(added).shape not in (obs.shape, obs.shape[-2:]):
-            raise DialacError(
-                f"A mask of shape {added.shape} does not fit observations of shape {obs.shape}."
-            )
-        return obs + np.broadcast_to(np.squeeze(added), obs.shape)
-
-    return shift(transform, uint8)
+    return Shift(transform, uint8)
 
 
-def _image_shift(name: str, transform: Callable[[Array], Array], uint8: bool) -> Perturbation:
-    def checked(key: Array, obs: Array) -> Array:
-        if not is_image(obs.shape):
-            raise DialacError(f"{name} needs an image, but this observation is a vector.")
-        return transform(obs)
+def _image_shift(
+    name: str, on_planes: Callable[[Array], Array], uint8: bool, needs_pixels: bool = False
+) -> Shift:
+    def transform(key: Array, spec: ObsSpec, obs: Array) -> Array:
+        if not spec.is_image:
+            raise DialacError(f"{name} needs an image, but {spec.why_no_image}")
+        if needs_pixels:
+            _check_pixels(name, spec)
+        return spec.from_planes(on_planes(spec.planes(obs)))
 
-    return shift(checked, uint8)
+    return Shift(transform, uint8)
+
+
+def _check_pixels(name: str, spec: ObsSpec) -> None:
+    if not spec.is_pixels:
+        raise DialacError(f"{name} needs an image from 0 to 1, and this observation is not one.")
 
 
 def _gaussian(image: Array, sigma: float) -> Array:

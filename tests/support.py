@@ -1,6 +1,7 @@
 """Small policies, and files as other libraries write them."""
 
 import collections
+import contextlib
 import csv
 import functools
 import gzip
@@ -42,6 +43,22 @@ def snapshot(folder, pattern="**/*"):
     """When each file was last written."""
     found = (path for path in folder.glob(pattern) if path.is_file())
     return {str(path.relative_to(folder)): path.stat().st_mtime_ns for path in found}
+
+
+@contextlib.contextmanager
+def compilations():
+    """Lists what is lowered for compiling, whether or not the cache on disk then has it."""
+    events = []
+
+    def note(event, seconds, **details):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            events.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
 
 
 def wait_for(look, seconds=180):

@@ -11,8 +11,8 @@ import pytest
 
 import dialac_jax as dx
 from dialac_jax import devices
+from dialac_jax.agent import convolution
 from dialac_jax.batching import _map_batch
-from dialac_jax.policy import convolution
 from dialac_jax.training import learner
 from dialac_jax.training.replay import Batch
 from tests.support import ROOT, TINY, TINY_MLP, cartpole_policy, tiny_policy
@@ -42,7 +42,9 @@ def measurements():
         trained, episodes=1, max_steps=200, epsilon=1, keep_obs=True, measure=None
     ).obs
     probed = dx.map_states(dx.probe, trained, played[-16:])
-    placed = _map_batch(dx.probe, (devices.replicated(policy),), states[:16]).grad_norm
+    placed = _map_batch(
+        jax.tree_util.Partial(dx.probe), (devices.replicated(policy),), states[:16]
+    ).grad_norm
     rows = [len(shard.data) for shard in placed.addressable_shards]
     return found | {"q": probed.q, "grad_norm": probed.grad_norm, "rows on each": rows}
 
@@ -82,7 +84,7 @@ def test_eight_devices_share_the_work_and_give_one_devices_results(tmp_path):
     for name, expected in one.items():
         assert np.abs(expected).max() > 0
         np.testing.assert_allclose(eight[name], expected, rtol=1e-3, atol=1e-5, err_msg=name)
-    np.testing.assert_allclose(eight["q"], one["q"], rtol=1e-5, atol=1e-5)  # Pitfall 25
+    np.testing.assert_allclose(eight["q"], one["q"], rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])

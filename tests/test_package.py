@@ -1,4 +1,5 @@
 import ast
+import collections
 import runpy
 import subprocess
 import sys
@@ -10,25 +11,17 @@ from tests.support import ROOT
 
 PACKAGE = ROOT / "dialac_jax"
 LAYERS = [
-    {"errors", "files", "host", "names"},
-    {
-        "qfunction",
-        "devices",
-        "batching",
-        "geometry",
-        "correlation",
-        "intervals",
-        "perturbation",
-        "attacks",
-        "shifts",
-        "detection",
-    },
+    {"errors", "files", "host", "names", "references", "terminal", "devices", "keys"},
+    {"agent"},
+    {"batching", "geometry", "statistics", "perturbation", "attacks", "shifts"},
     {"policy", "perceptual"},
+    {"envs"},
     {"play"},
-    {"training"},
+    {"detection", "training"},
+    {"results"},
     {"stages"},
     {"report"},
-    {"sweep"},
+    {"sweep", "experiment"},
     {"cli", "__main__", "__init__"},
 ]
 LAYER_OF = {name: level for level, names in enumerate(LAYERS) for name in names} | {
@@ -56,15 +49,22 @@ def test_a_layer_imports_only_from_those_above_it():
 
 def test_importing_loads_no_emulator_or_plotting_and_changes_no_setting():
     program = """
-import sys, dialac_jax.cli
+import sys, dialac_jax.cli.main
 assert "jax" not in sys.modules
 import jax, dialac_jax as dx
 before = dict(jax.config.values)
 assert all(getattr(dx, name) for name in dx.__all__)
-assert not {"envpool", "matplotlib", "torch"} & set(sys.modules)
+assert not {"envpool", "gymnax", "matplotlib", "pandas", "torch"} & set(sys.modules)
 assert before.items() <= jax.config.values.items()
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_each_class_name_stands_for_one_class():
+    trees = (ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py"))
+    classes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    counts = collections.Counter(node.name.lstrip("_") for node in classes)
+    assert [name for name, count in counts.items() if count > 1] == []
 
 
 def test_the_wheel_lists_every_package():

@@ -79,7 +79,7 @@ def test_noise_has_its_norm_and_follows_its_key(norm):
         (lambda: dx.shifts.blur()(KEY, Q, np.zeros(4)), "needs an image"),
         (lambda: dx.shifts.noise()(KEY, Q, np.zeros(4)), "no default"),
         (lambda: dx.shifts.blur()(KEY, Q, np.full((4, 4), 9.0)), "0 to 1"),
-        (lambda: dx.shifts.mask(np.full((4, 4), 2.55)), "scale=1/255"),
+        (lambda: dx.shifts.mask(np.full((4, 4), 2.55))(KEY, Q, np.zeros((4, 4))), "scale=1/255"),
         (lambda: dx.shifts.mask(np.zeros((3, 3)))(KEY, Q, np.zeros((4, 4))), "does not fit"),
         (lambda: dx.shifts.dct(0), "from 1 to 100"),
         (lambda: dx.shifts.blur(kind="gausian"), "gaussian"),
@@ -102,7 +102,7 @@ def test_a_published_mask_ruins_pong():
     assert trace.scores.mean() <= -20
 
 
-def test_lpips_matches_its_package_and_bounds_a_search(tmp_path, frames):  # Pitfall 18
+def test_lpips_matches_its_package_and_bounds_a_search(tmp_path, frames):
     with pytest.raises(dx.DialacError, match=r"alex\.pth"):
         perceptual.load_lpips(tmp_path)
     for weights, name in zip(

@@ -5,7 +5,7 @@ out = attack(key, policy, obs)
 outs = run(attack, key, policy, states)
 """
 
-from dialac_jax.attacks.base import Attack, Best, Search, Target, slope
+from dialac_jax.attacks.base import Attack, Best, Search, Target, objective_gradient
 from dialac_jax.attacks.boundary import minimal_l2
 from dialac_jax.attacks.bounded import (
     Aim,
@@ -35,9 +35,9 @@ __all__ = [
     "minimal_l2",
     "momentum",
     "nesterov",
+    "objective_gradient",
     "pgd",
     "run",
     "signed_ascent",
-    "slope",
     "universal",
 ]

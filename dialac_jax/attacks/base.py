@@ -10,9 +10,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from dialac_jax.agent.agent import Agent, AgentLike, agent_for
+from dialac_jax.devices import full_precision
 from dialac_jax.geometry.quantities import margin
-from dialac_jax.perturbation import Perturbed, judge, perturbable
-from dialac_jax.qfunction import QFunction, compiled, full_precision, preferences
+from dialac_jax.keys import threefry
+from dialac_jax.perturbation import Perturbed, judge
 
 T = TypeVar("T")
 
@@ -25,10 +27,10 @@ class Target(NamedTuple):
     action: Array
 
     @classmethod
-    def at(cls, q_fn: QFunction, obs: ArrayLike) -> "Target":
-        obs = perturbable(q_fn, obs)
-        q = q_fn(obs)
-        return cls(obs, q, jnp.argmax(q))
+    def at(cls, agent: Agent, obs: ArrayLike) -> "Target":
+        clean = agent.admit(obs)
+        q = agent(clean)
+        return cls(clean, q, jnp.argmax(q))
 
     def surplus(self, values: Array, rival: Array | None = None) -> Array:
         """Positive where `rival`, or any other action, wins by enough to survive rounding.
@@ -64,14 +66,15 @@ class Search(NamedTuple):
     done: Array | bool = False
 
 
-def as_found(q_fn: QFunction, target: Target, best: Array) -> Array:
+def as_found(agent: Agent, target: Target, best: Array) -> Array:
     return best
 
 
-def _nothing_more(q_fn: QFunction, target: Target, search: Search) -> Best:
+def _nothing_more(agent: Agent, target: Target, search: Search) -> Best:
     return search.best
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Attack:
     """An init/step/done triple, and a pure function `(key, policy, obs) -> Perturbed`.
@@ -86,61 +89,60 @@ class Attack:
         finish: turns the best point into what the agent sees.
     """
 
-    init: Callable[[Array, QFunction, Target], Any]
-    step: Callable[[QFunction, Target, Any, Best], Search]
+    init: Callable[[Array, Agent, Target], Any]
+    step: Callable[[Agent, Target, Any, Best], Search]
     scan_length: int
     stops_early: bool = False
-    last_look: Callable[[QFunction, Target, Search], Best] = _nothing_more
-    finish: Callable[[QFunction, Target, Array], Array] = as_found
+    last_look: Callable[[Agent, Target, Search], Best] = _nothing_more
+    finish: Callable[[Agent, Target, Array], Array] = as_found
 
-    def __call__(self, key: Array, q_fn: QFunction, obs: ArrayLike) -> Perturbed:
-        return self._compiled(q_fn, obs, key)
+    def __call__(self, key: Array, q_fn: AgentLike, obs: ArrayLike) -> Perturbed:
+        return self._apply(threefry(key), agent_for(q_fn, obs, bounded=True), obs)
 
-    @functools.cached_property
-    def _compiled(self) -> Callable[[QFunction, ArrayLike, Array], Perturbed]:
-        return compiled(self._apply)
-
+    @jax.jit
     @full_precision
-    def _apply(self, q_fn: QFunction, obs: ArrayLike, key: Array) -> Perturbed:
-        target, search = self.start(q_fn, key, obs)
-        advance = functools.partial(self.advance, q_fn, target)
+    def _apply(self, key: Array, agent: Agent, obs: ArrayLike) -> Perturbed:
+        target, search = self.start(agent, key, obs)
+        advance = functools.partial(self.advance, agent, target)
         if self.stops_early:
             best = lax.while_loop(lambda search: ~search.done, advance, search).best
         else:
-            best = self.last_look(q_fn, target, advance(search))
-        return self.conclude(q_fn, target.obs, best.obs)
+            best = self.last_look(agent, target, advance(search))
+        return self.conclude(agent, obs, key, best.obs)
 
     @full_precision
-    def start(self, q_fn: QFunction, key: Array, obs: ArrayLike) -> tuple[Target, Search]:
-        target = Target.at(q_fn, obs)
-        return target, Search(self.init(key, q_fn, target), Best.none(target), jnp.array(False))
+    def start(self, agent: Agent, key: Array, obs: ArrayLike) -> tuple[Target, Search]:
+        target = Target.at(agent, obs)
+        return target, Search(self.init(key, agent, target), Best.none(target), jnp.array(False))
 
     @full_precision
-    def advance(self, q_fn: QFunction, target: Target, search: Search) -> Search:
+    def advance(self, agent: Agent, target: Target, search: Search) -> Search:
         """Scans `scan_length` steps. Those after `done` leave the result as it is."""
 
         def step(old: Search, _: None) -> tuple[Search, None]:
-            new = self.step(q_fn, target, old.inner, old.best)
+            new = self.step(agent, target, old.inner, old.best)
             best = select(old.done, old.best, new.best) if self.stops_early else new.best
             return Search(new.inner, best, old.done | new.done), None
 
         return lax.scan(step, search, length=self.scan_length)[0]
 
     @full_precision
-    def conclude(self, q_fn: QFunction, obs: Array, best: Array) -> Perturbed:
-        target = Target.at(q_fn, obs)
-        return judge(q_fn, target.obs, self.finish(q_fn, target, best))
+    def conclude(self, agent: Agent, obs: ArrayLike, key: Array, best: Array) -> Perturbed:
+        target = Target.at(agent, obs)
+        return judge(agent, key, target.obs, self.finish(agent, target, best))
 
 
 def select(condition: Array | bool, if_true: T, if_false: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
-def slope(q_fn: QFunction, objective: Callable[[Array], Array], obs: Array) -> tuple[Array, Array]:
+def objective_gradient(
+    agent: Agent, objective: Callable[[Array], Array], obs: Array
+) -> tuple[Array, Array]:
     """The gradient of `objective(Q-values)` at `obs`, and those values up to a shared term."""
 
     def evaluate(obs: Array) -> tuple[Array, Array]:
-        values = preferences(q_fn, obs)
+        values = agent.preferences(obs)
         return objective(values), values
 
     return jax.grad(evaluate, has_aux=True)(obs)

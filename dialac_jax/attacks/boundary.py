@@ -1,6 +1,5 @@
 """Steps straight to the decision boundary, which is flat near any point of a ReLU network."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,11 +7,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from dialac_jax.attacks.base import Attack, Best, Search, Target, as_found, select, slope, unit
+from dialac_jax.agent.agent import Agent
+from dialac_jax.agent.pixels import GREY_LEVELS
+from dialac_jax.attacks.base import (
+    Attack,
+    Best,
+    Search,
+    Target,
+    as_found,
+    objective_gradient,
+    select,
+    unit,
+)
 from dialac_jax.errors import check_range
 from dialac_jax.geometry.quantities import l2_norm, without
-from dialac_jax.perturbation import receivable
-from dialac_jax.qfunction import GREY_LEVELS, QFunction, input_bounds, preferences
+from dialac_jax.perturbation import nearest_valid
 
 CANDIDATES = 10
 
@@ -31,25 +40,25 @@ class Boundary(NamedTuple):
     gradient: Array
 
 
-def usable(q_fn: QFunction, obs: Array, gradient: Array) -> Array:
+def usable(agent: Agent, obs: Array, gradient: Array) -> Array:
     """The gradient without the entries that would push `obs` out of bounds."""
-    low, high = input_bounds(q_fn, obs)
+    low, high = agent.bounds
     return jnp.where(jnp.where(gradient < 0, obs <= low, obs >= high), 0, gradient)
 
 
 def nearest_boundary(
-    q_fn: QFunction,
+    agent: Agent,
     target: Target,
     candidates: int = CANDIDATES,
     dual_norm: Callable[[Array], Array] = l2_norm,
 ) -> Boundary:
     """The runner-up is often not the nearest action, so this costs one gradient a candidate."""
-    values, pullback = jax.vjp(functools.partial(preferences, q_fn), target.obs)
+    values, pullback = jax.vjp(agent.preferences, target.obs)
     _, rivals = lax.top_k(without(target.q, target.action), min(candidates, len(values) - 1))
 
     def nearer(nearest: Boundary, rival: Array) -> tuple[Boundary, None]:
         lead, weights = jax.value_and_grad(target.surplus)(values, rival)
-        gradient = usable(q_fn, target.obs, pullback(weights)[0])
+        gradient = usable(agent, target.obs, pullback(weights)[0])
         found = Boundary(-lead / dual_norm(gradient), rival, gradient)
         return select(found.distance < nearest.distance, found, nearest), None
 
@@ -81,16 +90,20 @@ def minimal_l2(
     check_range("candidates", candidates, 1, whole=True)
     check_range("tolerance", tolerance, 1e-4, 1)
 
-    def init(key: Array, q_fn: QFunction, target: Target) -> _Walk:
-        distance, rival, gradient = nearest_boundary(q_fn, target, candidates)
-        length = jnp.where(distance < jnp.inf, distance, 0) * (1 + tolerance / 2)
-        obs = receivable(q_fn, target.obs + length * unit(gradient, l2_norm(gradient)), False)
-        return _Walk(obs, rival, jnp.array(1))
+    def init(key: Array, agent: Agent, target: Target) -> _Walk:
+        nearest = nearest_boundary(agent, target, candidates)
+        length = jnp.where(nearest.distance < jnp.inf, nearest.distance, 0) * (1 + tolerance / 2)
+        heading = unit(nearest.gradient, l2_norm(nearest.gradient))
+        return _Walk(
+            nearest_valid(agent, target.obs + length * heading), nearest.rival, jnp.array(1)
+        )
 
-    def step(q_fn: QFunction, target: Target, walk: _Walk, best: Best) -> Search:
-        gradient, values = slope(q_fn, lambda q: target.surplus(q, walk.rival), walk.obs)
+    def step(agent: Agent, target: Target, walk: _Walk, best: Best) -> Search:
+        gradient, values = objective_gradient(
+            agent, lambda q: target.surplus(q, walk.rival), walk.obs
+        )
         surplus, change = target.surplus(values), walk.obs - target.obs
-        distance, heading = l2_norm(change), usable(q_fn, walk.obs, gradient)
+        distance, heading = l2_norm(change), usable(agent, walk.obs, gradient)
         norm, refining = l2_norm(heading), walk.iteration <= _REFINING_STEPS
         best = best.offer(walk.obs, jnp.where(surplus > 0, -distance, -jnp.inf))
         found = best.score > -jnp.inf
@@ -108,40 +121,49 @@ def minimal_l2(
         lead -= pull * jnp.sum(gradient * change)
         beyond = distance * tolerance / 2 * jnp.maximum(1, walk.iteration - _REFINING_STEPS)
         length = jnp.clip(unit(-lead, norm), -distance, distance) + beyond
-        obs = receivable(q_fn, walk.obs - pull * change + length * unit(heading, norm), False)
+        obs = nearest_valid(agent, walk.obs - pull * change + length * unit(heading, norm))
         return Search(_Walk(obs, walk.rival, walk.iteration + 1), best, done)
 
     return Attack(init, step, 1, stops_early=True, finish=onto_grey_levels if uint8 else as_found)
 
 
-def onto_grey_levels(q_fn: QFunction, target: Target, found: Array) -> Array:
+class _Rounding(NamedTuple):
+    obs: Array
+    attempts: Array
+    flips: Array
+
+
+def onto_grey_levels(agent: Agent, target: Target, found: Array) -> Array:
     """Turns a minimal perturbation into one on whole grey levels that still flips the action.
 
     Rounding alone erases it, since its entries are far below half a level. So each attempt pushes
     along the gradient at the rounded point, just until enough entries round the other way.
     """
 
-    def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        obs, tries, _ = carry
-        seen = receivable(q_fn, obs, True)
-        gradient, values = slope(q_fn, lambda q: target.surplus(q, rival), seen)
-        flips, heading = target.surplus(values) > 0, usable(q_fn, obs, gradient)
+    def attempt(last: _Rounding) -> _Rounding:
+        obs = last.obs
+        seen = nearest_valid(agent, obs, uint8=True)
+        gradient, values = objective_gradient(agent, lambda q: target.surplus(q, rival), seen)
+        flips, heading = target.surplus(values) > 0, usable(agent, obs, gradient)
         heading = unit(heading, jnp.abs(heading).max()) / GREY_LEVELS
-        needed = -target.surplus(values, rival) * (1.05 + 0.1 * tries)
+        needed = -target.surplus(values, rival) * (1.05 + 0.1 * last.attempts)
 
         def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-            middle = jnp.sqrt(bracket[0] * bracket[1])
-            gain = jnp.sum(gradient * (receivable(q_fn, obs + middle * heading, True) - seen))
-            return select(gain >= needed, (bracket[0], middle), (middle, bracket[1]))
+            too_short, enough = bracket
+            middle = jnp.sqrt(too_short * enough)
+            gain = jnp.sum(
+                gradient * (nearest_valid(agent, obs + middle * heading, uint8=True) - seen)
+            )
+            return select(gain >= needed, (too_short, middle), (middle, enough))
 
-        _, length = lax.fori_loop(0, _BISECTIONS, halve, (jnp.float32(1e-3), jnp.float32(32)))
-        pushed = receivable(q_fn, obs + length * heading, False)
-        return jnp.where(flips, seen, pushed), tries + 1, flips
+        _, length = lax.fori_loop(0, _BISECTIONS, halve, tuple(jnp.array([1e-3, 32], obs.dtype)))
+        pushed = nearest_valid(agent, obs + length * heading)
+        return _Rounding(jnp.where(flips, seen, pushed), last.attempts + 1, flips)
 
-    rival = jnp.argmax(preferences(q_fn, found))
-    obs, _, flipped = lax.while_loop(
-        lambda carry: (rival != target.action) & ~carry[2] & (carry[1] < _ROUNDING_ATTEMPTS),
+    rival = jnp.argmax(agent.preferences(found))
+    last = lax.while_loop(
+        lambda last: (rival != target.action) & ~last.flips & (last.attempts < _ROUNDING_ATTEMPTS),
         attempt,
-        (found, jnp.array(0), jnp.array(False)),
+        _Rounding(found, jnp.array(0), jnp.array(False)),
     )
-    return jnp.where(flipped, obs, receivable(q_fn, target.obs, True))
+    return jnp.where(last.flips, last.obs, nearest_valid(agent, target.obs, uint8=True))

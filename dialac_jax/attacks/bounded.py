@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from dialac_jax.attacks.base import Attack, Best, Search, Target, slope, unit
+from dialac_jax.agent.agent import Agent
+from dialac_jax.agent.pixels import GREY_LEVELS
+from dialac_jax.attacks.base import Attack, Best, Search, Target, objective_gradient, unit
 from dialac_jax.errors import DialacError, check_choice, check_range
 from dialac_jax.geometry.quantities import cross_entropy, l2_norm, margin
-from dialac_jax.perturbation import budget, receivable
-from dialac_jax.qfunction import GREY_LEVELS, QFunction, input_bounds, preferences
+from dialac_jax.perturbation import budget, on_grey_levels
 
 ONE_GREY_LEVEL = 1 / GREY_LEVELS
 
@@ -54,13 +55,18 @@ class Ball(NamedTuple):
             raise DialacError(f"With uint8, epsilon must be at least 1/255, not {epsilon:g}.")
         return cls(levels / GREY_LEVELS if uint8 else epsilon, uint8)
 
-    def radius(self, clean: Array) -> float:
-        return budget("epsilon", self.epsilon, ONE_GREY_LEVEL, clean)
+    def radius(self, agent: Agent) -> float:
+        return budget("epsilon", self.epsilon, ONE_GREY_LEVEL, agent.spec)
 
-    def project(self, q_fn: QFunction, clean: Array, obs: Array) -> Array:
+    def project(self, agent: Agent, clean: Array, obs: Array) -> Array:
         """The nearest point of the ball. It is not rounded, so that small steps add up."""
-        radius = self.radius(clean)
-        return jnp.clip(jnp.clip(obs, clean - radius, clean + radius), *input_bounds(q_fn, clean))
+        # The budget comes last, so that it holds even for a clean state outside the bounds.
+        radius = self.radius(agent)
+        return jnp.clip(jnp.clip(obs, *agent.bounds), clean - radius, clean + radius)
+
+    def rounded(self, agent: Agent, obs: Array) -> Array:
+        """A point of the ball as the agent would see it."""
+        return on_grey_levels(agent, obs) if self.uint8 else obs
 
 
 def fgsm(epsilon: float | None = None, *, aim: str = "any", uint8: bool = False) -> Attack:
@@ -73,12 +79,12 @@ def fgsm(epsilon: float | None = None, *, aim: str = "any", uint8: bool = False)
     """
     ball, goal = Ball.checked(epsilon, uint8), _aim(aim)
 
-    def step(q_fn: QFunction, target: Target, inner: None, best: Best) -> Search:
-        gradient, _ = slope(q_fn, lambda q: goal.objective(target, q), target.obs)
-        obs = receivable(q_fn, target.obs + ball.radius(target.obs) * _sign(gradient), uint8)
-        return Search(None, Best(obs, best.score))
+    def step(agent: Agent, target: Target, inner: None, best: Best) -> Search:
+        gradient, _ = objective_gradient(agent, lambda q: goal.objective(target, q), target.obs)
+        obs = ball.project(agent, target.obs, target.obs + ball.radius(agent) * _sign(gradient))
+        return Search(None, Best(ball.rounded(agent, obs), best.score))
 
-    return Attack(lambda key, q_fn, target: None, step, scan_length=1)
+    return Attack(lambda key, agent, target: None, step, scan_length=1)
 
 
 def iterative_fgsm(
@@ -136,29 +142,32 @@ def signed_ascent(
     check_range("step_share", step_share, 0, 2)
     goal = _aim(aim)
 
-    def init(key: Array, q_fn: QFunction, target: Target) -> tuple[Array, Any]:
-        obs, radius = target.obs, ball.radius(target.obs)
+    def init(key: Array, agent: Agent, target: Target) -> tuple[Array, Any]:
+        obs, radius = target.obs, ball.radius(agent)
         if random_start:
             obs += jax.random.uniform(key, obs.shape, obs.dtype, -radius, radius)
-        return ball.project(q_fn, target.obs, obs), direction.init(obs)
+        return ball.project(agent, target.obs, obs), direction.init(obs)
 
-    def step(q_fn: QFunction, target: Target, inner: tuple[Array, Any], best: Best) -> Search:
+    def step(agent: Agent, target: Target, inner: tuple[Array, Any], best: Best) -> Search:
         obs, state = inner
-        seen = receivable(q_fn, obs, ball.uint8)
-        gradient, values = slope(q_fn, lambda q: goal.objective(target, q), seen)
+        seen = ball.rounded(agent, obs)
+        gradient, values = objective_gradient(agent, lambda q: goal.objective(target, q), seen)
         heading: Any
         heading, state = direction.update(gradient, state)
-        obs += step_share * ball.radius(obs) * _sign(heading)
-        inner = ball.project(q_fn, target.obs, obs), state
+        obs += step_share * ball.radius(agent) * _sign(heading)
+        inner = ball.project(agent, target.obs, obs), state
         return Search(inner, best.offer(seen, goal.score(target, values)))
 
-    def last_look(q_fn: QFunction, target: Target, search: Search) -> Best:
+    def last_look(agent: Agent, target: Target, search: Search) -> Best:
         def scored(obs: Array) -> Best:
-            return Best(obs, goal.score(target, preferences(q_fn, obs)))
+            return Best(obs, goal.score(target, agent.preferences(obs)))
 
         # The clean observation comes first, so a state that nothing moves stays as it is.
-        last = scored(receivable(q_fn, search.inner[0], ball.uint8))
-        return scored(target.obs).offer(*search.best).offer(*last)
+        reached, _ = search.inner
+        last = scored(ball.rounded(agent, reached))
+        return (
+            scored(target.obs).offer(search.best.obs, search.best.score).offer(last.obs, last.score)
+        )
 
     return Attack(init, step, scan_length=steps, last_look=last_look)
 
@@ -183,17 +192,17 @@ def nesterov(
     check_range("decay", decay, 0, 1)
     check_range("step_size", step_size or 0, 0)
 
-    def init(key: Array, q_fn: QFunction, target: Target) -> tuple[Array, Array]:
+    def init(key: Array, agent: Agent, target: Target) -> tuple[Array, Array]:
         return target.obs, jnp.zeros_like(target.obs)
 
-    def step(q_fn: QFunction, target: Target, inner: tuple[Array, Array], best: Best) -> Search:
+    def step(agent: Agent, target: Target, inner: tuple[Array, Array], best: Best) -> Search:
         obs, velocity = inner
-        alpha = step_size or 2 * ball.radius(obs) * math.sqrt(obs.size) / steps
-        ahead = (receivable(q_fn, obs, True) if uint8 else obs) + decay * velocity
-        gradient, _ = slope(q_fn, lambda q: cross_entropy(q, target.action), ahead)
+        alpha = step_size or 2 * ball.radius(agent) * math.sqrt(obs.size) / steps
+        ahead = ball.rounded(agent, obs) + decay * velocity
+        gradient, _ = objective_gradient(agent, lambda q: cross_entropy(q, target.action), ahead)
         velocity = decay * velocity + unit(gradient, jnp.abs(gradient).sum())
-        obs = ball.project(q_fn, target.obs, obs + alpha * unit(velocity, l2_norm(velocity)))
-        return Search((obs, velocity), Best(receivable(q_fn, obs, uint8), best.score))
+        obs = ball.project(agent, target.obs, obs + alpha * unit(velocity, l2_norm(velocity)))
+        return Search((obs, velocity), Best(ball.rounded(agent, obs), best.score))
 
     return Attack(init, step, scan_length=steps)
 

@@ -9,9 +9,9 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from dialac_jax.agent.agent import Agent
 from dialac_jax.geometry.quantities import l2_norm
-from dialac_jax.perturbation import receivable
-from dialac_jax.qfunction import QFunction, input_bounds
+from dialac_jax.perturbation import nearest_valid
 
 # tanh spans a box this much wider than the bounds, so that a black pixel has a slope to move on.
 _STRETCH = 1.01
@@ -27,46 +27,54 @@ class Pace(NamedTuple):
     most_momentum: float = 1.0
 
 
-class Descent(NamedTuple):
-    """`init` and `update` give the point to evaluate next, and the optimizer's own state."""
+class Iterate(NamedTuple):
+    """The point to evaluate next, and whatever else the optimizer remembers."""
 
-    init: Callable[[QFunction, Array], tuple[Array, Any]]
-    update: Callable[[QFunction, Array, tuple[Array, Any], Array, Pace], tuple[Array, Any]]
+    obs: Array
+    memory: Any
+
+
+class Descent(NamedTuple):
+    init: Callable[[Agent, Array], Iterate]
+    update: Callable[[Agent, Array, Iterate, Array, Pace], Iterate]
     size: Callable[[Array], Array]  # Of δ: what "nearest" means.
     l1_weight: float = 0.0  # λ
+
+
+class _TanhRange(NamedTuple):
+    centre: Any
+    half_width: Any
+
+
+def _tanh_range(agent: Agent) -> _TanhRange | None:
+    """None where the bounds are too wide, and w is the observation itself."""
+    low, high = (np.asarray(edge, np.float64) for edge in agent.bounds)
+    if np.all((high > low) & (high - low < _WIDEST_BOX)):
+        return _TanhRange(np.float32((high + low) / 2), np.float32((high - low) / 2 * _STRETCH))
+    return None
 
 
 def tanh_adam(learning_rate: float) -> Descent:
     """Carlini and Wagner's: Adam on w, where the observation is tanh(w) scaled to its bounds."""
     adam = optax.adam(learning_rate)
 
-    def box(q_fn: QFunction, clean: Array) -> tuple[Any, Any] | None:
-        """Centre and half-width, or None where w is the observation itself."""
-        low, high = (np.asarray(edge, np.float64) for edge in input_bounds(q_fn, clean))
-        if np.all((high > low) & (high - low < _WIDEST_BOX)):
-            return np.float32((high + low) / 2), np.float32((high - low) / 2 * _STRETCH)
-        return None
+    def init(agent: Agent, clean: Array) -> Iterate:
+        obs, box = nearest_valid(agent, clean), _tanh_range(agent)
+        w = jnp.arctanh((obs - box.centre) / box.half_width) if box else obs
+        return Iterate(obs, (w, adam.init(w)))
 
-    def init(q_fn: QFunction, clean: Array) -> tuple[Array, Any]:
-        w = obs = receivable(q_fn, clean, False)
-        if frame := box(q_fn, clean):
-            w = jnp.arctanh((obs - frame[0]) / frame[1])
-        return obs, (w, adam.init(w))
-
-    def update(
-        q_fn: QFunction, clean: Array, state: tuple[Array, Any], gradient: Array, pace: Pace
-    ) -> tuple[Array, Any]:
-        (obs, (w, moments)), frame = state, box(q_fn, clean)
-        stretch = frame[1] - (obs - frame[0]) ** 2 / frame[1] if frame else 1.0  # d obs / d w
+    def update(agent: Agent, clean: Array, last: Iterate, gradient: Array, pace: Pace) -> Iterate:
+        w, moments = last.memory
+        box = _tanh_range(agent)
+        # The derivative of the observation in w.
+        stretch = box.half_width - (last.obs - box.centre) ** 2 / box.half_width if box else 1.0
         change: Any
-        change, moments = adam.update((gradient + 2 * (obs - clean)) * stretch, moments)
+        change, moments = adam.update((gradient + 2 * (last.obs - clean)) * stretch, moments)
         w += change * pace.rate_share * jnp.fmin(1, pace.longest_step / l2_norm(change * stretch))
-        if frame:
+        if box:
             w = jnp.clip(w, -np.arctanh(1 / _STRETCH).item(), np.arctanh(1 / _STRETCH).item())
-        return receivable(q_fn, frame[0] + frame[1] * jnp.tanh(w) if frame else w, False), (
-            w,
-            moments,
-        )
+        obs = box.centre + box.half_width * jnp.tanh(w) if box else w
+        return Iterate(nearest_valid(agent, obs), (w, moments))
 
     return Descent(init, update, l2_norm)
 
@@ -81,20 +89,18 @@ def fista(learning_rate: float, beta: float, steps: int) -> Descent:
     keep it within the bounds.
     """
 
-    def update(
-        q_fn: QFunction, clean: Array, state: tuple[Array, Any], gradient: Array, pace: Pace
-    ) -> tuple[Array, Any]:
-        ahead, previous = state
+    def update(agent: Agent, clean: Array, last: Iterate, gradient: Array, pace: Pace) -> Iterate:
+        ahead, previous = last.obs, last.memory
         rate = (
             learning_rate * pace.rate_share * jnp.sqrt(jnp.maximum(1 - pace.iteration / steps, 0))
         )
         change = ahead - clean - rate * (gradient + 2 * (ahead - clean))
         threshold = beta * jnp.asarray(pace.rate_share)
-        shrunk = receivable(q_fn, clean + (change - jnp.clip(change, -threshold, threshold)), False)
+        shrunk = nearest_valid(agent, clean + (change - jnp.clip(change, -threshold, threshold)))
         momentum = jnp.minimum(pace.iteration / (pace.iteration + 3), pace.most_momentum)
-        return receivable(q_fn, shrunk + momentum * (shrunk - previous), False), shrunk
+        return Iterate(nearest_valid(agent, shrunk + momentum * (shrunk - previous)), shrunk)
 
     def size(change: Array) -> Array:
         return jnp.sum(change**2 + beta / learning_rate * jnp.abs(change))
 
-    return Descent(lambda q_fn, clean: (clean, clean), update, size, beta / learning_rate)
+    return Descent(lambda agent, clean: Iterate(clean, clean), update, size, beta / learning_rate)

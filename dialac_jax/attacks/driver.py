@@ -6,30 +6,36 @@ as it needs one: after each short scan, finished states leave and waiting ones t
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
+from dialac_jax.agent.agent import Agent, AgentLike, agent_for
+from dialac_jax.agent.program import with_current_constants
 from dialac_jax.attacks.base import Attack, Search, Target, select
-from dialac_jax.batching import default_batch_size, map_states, pad_rows
+from dialac_jax.batching import default_batch_size, first_state, map_states, pad_rows, row_type
 from dialac_jax.devices import on_cpu, replicated, spread, whole_shares
-from dialac_jax.perturbation import Perturbation, Perturbed
-from dialac_jax.qfunction import QFunction, as_pytree, check_input
-
-Slots = tuple[Target, Search]
+from dialac_jax.keys import key_from_seed, key_from_words, threefry
+from dialac_jax.perturbation import Perturbation, Perturbed, perturb
 
 _CPU_SLOTS = 16
 # Each halving of the slots compiles anew, and an accelerator is no faster on fewer than this.
 _FEWEST_CPU_SLOTS, _FEWEST_ACCELERATOR_SLOTS = 4, 128
 
 
+class _Slots(NamedTuple):
+    targets: Target
+    searches: Search
+
+
 def run(
     attack: Perturbation,
     key: Array,
-    q_fn: QFunction,
+    q_fn: AgentLike,
     states: Any,
     *,
     batch_size: int | None = None,
@@ -40,27 +46,34 @@ def run(
     State i gets the key `jax.random.split(key, len(states))[i]`, and the result that calling the
     attack on it alone would give. `progress` hears how many more states have finished.
     """
-    keys = jax.random.key_data(jax.random.split(key, len(states)))
-    return run_keyed(attack, np.asarray(keys), q_fn, states, batch_size, progress)
+    agent = agent_for(q_fn, first_state(states), batched=True, bounded=True)
+    key_words = np.asarray(jax.random.key_data(jax.random.split(threefry(key), len(states))))
+    attack = prepared(attack, agent, row_type(states))
+    return run_prepared(attack, key_words, agent, states, batch_size, progress)
 
 
-def run_keyed(
+def prepared(perturbation: Perturbation, agent: Agent, obs: jax.ShapeDtypeStruct) -> Perturbation:
+    """As a pytree for `jit`, with the present value of whatever a user's own closes over."""
+    return with_current_constants(perturbation, jax.eval_shape(key_from_seed, 0), agent, obs)
+
+
+def run_prepared(
     attack: Perturbation,
-    key_data: np.ndarray,
-    q_fn: QFunction,
+    key_words: np.ndarray,
+    agent: Agent,
     states: Any,
     batch_size: int | None = None,
     progress: Callable[[int], object] = lambda finished: None,
 ) -> Perturbed:
-    """`run` with the raw words of a key for each state."""
+    """`run` for a `prepared` attack, with the two words of a key for each state."""
     size = whole_shares(batch_size or batch_size_for(attack, len(states)))
-    if not (isinstance(attack, Attack) and attack.stops_early and len(states)):
-        results = map_states(_keyed(attack), q_fn, states, key_data, batch_size=size)
+    if not (isinstance(attack, Attack) and attack.stops_early):
+        results = map_states(Partial(_perturb, attack), agent, states, key_words, batch_size=size)
         progress(len(states))
         return results
-    q_fn = replicated(as_pytree(q_fn))
-    bests = _search_in_slots(attack, key_data, q_fn, states, size, progress)
-    return map_states(attack.conclude, q_fn, states, bests, batch_size=size)
+    agent = replicated(agent)
+    bests = _search_in_slots(attack, key_words, agent, states, size, progress)
+    return map_states(Partial(_conclude, attack), agent, states, key_words, bests, batch_size=size)
 
 
 def batch_size_for(attack: Perturbation, count: int) -> int:
@@ -69,38 +82,40 @@ def batch_size_for(attack: Perturbation, count: int) -> int:
     return min(size, _CPU_SLOTS) if isinstance(attack, Attack) and on_cpu() else size
 
 
-@functools.lru_cache(maxsize=64)
-def _keyed(attack: Perturbation) -> Callable[[QFunction, Array, Array], Perturbed]:
-    """Cached so that `jit` meets the same function again."""
-    return lambda q_fn, obs, words: attack(jax.random.wrap_key_data(words), q_fn, obs)
+def _perturb(attack: Perturbation, agent: Agent, obs: Array, key_words: Array) -> Perturbed:
+    return perturb(attack, agent, obs, key_from_words(key_words))
+
+
+def _conclude(attack: Attack, agent: Agent, obs: Array, key_words: Array, best: Array) -> Perturbed:
+    return attack.conclude(agent, obs, key_from_words(key_words), best)
 
 
 def _search_in_slots(
     attack: Attack,
-    key_data: np.ndarray,
-    q_fn: QFunction,
+    key_words: np.ndarray,
+    agent: Agent,
     states: Any,
     size: int,
     progress: Callable[[int], object],
 ) -> np.ndarray:
     """The best point of each state's search."""
 
-    def start(first: int) -> Slots:
-        rows = [pad_rows(array[first : first + size], size) for array in (key_data, states)]
-        check_input(q_fn, rows[1], batched=True)
-        return _start(attack, q_fn, *rows)
+    def start(first: int) -> _Slots:
+        words, batch = (pad_rows(rows[first : first + size], size) for rows in (key_words, states))
+        agent.spec.check(batch, batched=True)
+        return _start(attack, agent, words, batch)
 
     count, admitted = len(states), 0
     fewest = _FEWEST_CPU_SLOTS if on_cpu() else _FEWEST_ACCELERATOR_SLOTS
     slots = fresh = start(0)
-    bests = np.empty((count, *states.shape[1:]), slots[0].obs.dtype)
+    bests = np.empty((count, *agent.spec.shape), agent.dtype)
     owner = np.full(size, -1)  # The state in each slot, or -1.
     while admitted < count or (owner >= 0).any():
         # States are started a batch at a time, and wait in `fresh` for a slot.
-        while admitted < count and len(free := np.flatnonzero(owner < 0)):
+        while admitted < count and (owner < 0).any():
             if admitted and admitted % size == 0:
                 fresh = start(admitted)
-            free = free[: min(size - admitted % size, count - admitted)]
+            free = np.flatnonzero(owner < 0)[: min(size - admitted % size, count - admitted)]
             owner[free] = admitted + np.arange(len(free))
             slots = _refill(slots, fresh, np.isin(np.arange(size), free), owner % size)
             admitted += len(free)
@@ -108,31 +123,31 @@ def _search_in_slots(
         while len(owner) > (half := whole_shares(len(owner) // 2)) >= needed:
             keep = np.argsort(owner < 0, kind="stable")[:half]
             slots, owner = _take(slots, keep), owner[keep]
-        slots = slots[0], _advance(attack, q_fn, *slots)
-        finished = np.asarray(slots[1].done) & (owner >= 0)
+        slots = slots._replace(searches=_advance(attack, agent, slots.targets, slots.searches))
+        finished = np.asarray(slots.searches.done) & (owner >= 0)
         if finished.any():
-            bests[owner[finished]] = np.asarray(slots[1].best.obs)[finished]
+            bests[owner[finished]] = np.asarray(slots.searches.best.obs)[finished]
             owner[finished] = -1
             progress(int(finished.sum()))
     return bests
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _start(attack: Attack, q_fn: QFunction, key_data: Array, states: Array) -> Slots:
-    keys = jax.random.wrap_key_data(key_data)
-    return spread(jax.vmap(functools.partial(attack.start, q_fn))(keys, spread(states)))
+@jax.jit
+def _start(attack: Attack, agent: Agent, key_words: Array, states: Array) -> _Slots:
+    start = jax.vmap(functools.partial(attack.start, agent))
+    return spread(_Slots(*start(key_from_words(key_words), spread(states))))
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
-def _advance(attack: Attack, q_fn: QFunction, target: Target, search: Search) -> Search:
-    return spread(jax.vmap(functools.partial(attack.advance, q_fn))(target, search))
+@functools.partial(jax.jit, donate_argnames="searches")
+def _advance(attack: Attack, agent: Agent, targets: Target, searches: Search) -> Search:
+    return spread(jax.vmap(functools.partial(attack.advance, agent))(targets, searches))
 
 
 @jax.jit
-def _take(slots: Slots, rows: np.ndarray) -> Slots:
+def _take(slots: _Slots, rows: np.ndarray) -> _Slots:
     return spread(jax.tree.map(lambda leaf: leaf[rows], slots))
 
 
 @jax.jit
-def _refill(slots: Slots, fresh: Slots, replace: np.ndarray, rows: np.ndarray) -> Slots:
+def _refill(slots: _Slots, fresh: _Slots, replace: np.ndarray, rows: np.ndarray) -> _Slots:
     return spread(jax.vmap(select)(jnp.asarray(replace), _take(fresh, rows), slots))

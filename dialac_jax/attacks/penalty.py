@@ -15,12 +15,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dialac_jax.attacks.base import Attack, Best, Search, Target, select, slope
+from dialac_jax.agent.agent import Agent
+from dialac_jax.attacks.base import Attack, Best, Search, Target, objective_gradient, select
 from dialac_jax.attacks.boundary import nearest_boundary, onto_grey_levels, usable
-from dialac_jax.attacks.descents import Descent, Pace, fista, tanh_adam
+from dialac_jax.attacks.descents import Descent, Iterate, Pace, fista, tanh_adam
 from dialac_jax.errors import check_choice, check_range
 from dialac_jax.geometry.quantities import cross_entropy, l2_norm
-from dialac_jax.qfunction import QFunction
 
 PENALTIES = {
     "margin": lambda target, q: jax.nn.relu(-target.surplus(q)),
@@ -121,21 +121,28 @@ def bisecting(
 ) -> Attack:
     penalty = PENALTIES[objective]
 
-    def init(key: Array, q_fn: QFunction, target: Target) -> Any:
-        bracket = Bracket(*jnp.array([constant, 0, jnp.inf]))
-        return descent.init(q_fn, target.obs), bracket, jnp.array(False), jnp.array(0)
+    def init(key: Array, agent: Agent, target: Target) -> Any:
+        bracket = Bracket(*jnp.array([constant, 0, jnp.inf], target.obs.dtype))
+        return descent.init(agent, target.obs), bracket, jnp.array(False), jnp.array(0)
 
-    def step(q_fn: QFunction, target: Target, inner: Any, best: Best) -> Search:
+    def step(agent: Agent, target: Target, inner: Any, best: Best) -> Search:
         state, bracket, flipped, count = inner
-        gradient, values = slope(q_fn, lambda q: bracket.constant * penalty(target, q), state[0])
+        gradient, values = objective_gradient(
+            agent, lambda q: bracket.constant * penalty(target, q), state.obs
+        )
         flips = target.surplus(values) > 0
-        best = _offer(best, descent, target, state[0], flips)
-        state = descent.update(q_fn, target.obs, state, gradient, Pace(count % steps))
-        afresh = descent.init(q_fn, target.obs), bracket.after(flipped | flips), jnp.array(False)
+        best = _offer(best, descent, target, state.obs, flips)
+        state = descent.update(agent, target.obs, state, gradient, Pace(count % steps))
+        afresh = descent.init(agent, target.obs), bracket.after(flipped | flips), jnp.array(False)
         inner = select((count + 1) % steps == 0, afresh, (state, bracket, flipped | flips))
         return Search((*inner, count + 1), best)
 
     return Attack(init, step, scan_length=steps * searches)
+
+
+class _WindowStart(NamedTuple):
+    best_score: Array
+    crossings: Array
 
 
 class _Tracker(NamedTuple):
@@ -146,38 +153,45 @@ class _Tracker(NamedTuple):
     flips: Array
     crossings: Array
     iteration: Array
-    window_start: tuple[Array, Array]  # The best score and the crossings then.
+    window_start: _WindowStart
 
 
 def tracking(descent: Descent, steps: int, constant: float) -> Attack:
-    def init(key: Array, q_fn: QFunction, target: Target) -> tuple[Any, _Tracker]:
+    def init(key: Array, agent: Agent, target: Target) -> tuple[Iterate, _Tracker]:
         dual_norm = (lambda g: jnp.abs(g).max()) if descent.l1_weight else l2_norm
-        distance, rival, _ = nearest_boundary(q_fn, target, dual_norm=dual_norm)
-        c, factor, no_score = jnp.array([constant, 1.1, -jnp.inf], target.obs.dtype)
-        zero = jnp.array(0)
+        nearest, dtype = nearest_boundary(agent, target, dual_norm=dual_norm), target.obs.dtype
         tracker = _Tracker(
-            rival, distance, c, factor, jnp.array(False), zero, zero, (no_score, zero)
+            rival=nearest.rival,
+            first_distance=nearest.distance,
+            constant=jnp.array(constant, dtype),
+            factor=jnp.array(1.1, dtype),
+            flips=jnp.array(False),
+            crossings=jnp.array(0),
+            iteration=jnp.array(0),
+            window_start=_WindowStart(jnp.array(-jnp.inf, dtype), jnp.array(0)),
         )
-        return descent.init(q_fn, target.obs), tracker
+        return descent.init(agent, target.obs), tracker
 
-    def step(q_fn: QFunction, target: Target, inner: tuple[Any, _Tracker], best: Best) -> Search:
+    def step(agent: Agent, target: Target, inner: tuple[Iterate, _Tracker], best: Best) -> Search:
         state, t = inner
-        change = state[0] - target.obs
-        gradient, values = slope(q_fn, lambda q: target.surplus(q, t.rival), state[0])
+        change = state.obs - target.obs
+        gradient, values = objective_gradient(
+            agent, lambda q: target.surplus(q, t.rival), state.obs
+        )
         flips = target.surplus(values) > 0
-        best = _offer(best, descent, target, state[0], flips)
+        best = _offer(best, descent, target, state.obs, flips)
         rate_share = 1 / (1 + t.crossings / _CROSSINGS_TO_HALVE_RATE)
         longest_step = _STEP_SHARE * jnp.maximum(t.first_distance, l2_norm(change))
         pace = Pace(t.iteration, rate_share, longest_step, _MOST_MOMENTUM)
         moved = descent.update(
-            q_fn, target.obs, state, jnp.where(flips, 0, -t.constant) * gradient, pace
+            agent, target.obs, state, jnp.where(flips, 0, -t.constant) * gradient, pace
         )
 
         # What the margin must gain from the clean observation, if this linear piece held there.
         needed = jnp.sum(gradient * change) - target.surplus(values, t.rival)
         needed = jnp.maximum(needed, -0.1 * target.surplus(target.q, t.rival))
         estimate = _balancing_constant(
-            usable(q_fn, state[0], gradient), needed, t.constant, descent.l1_weight
+            usable(agent, state.obs, gradient), needed, t.constant, descent.l1_weight
         )
         factor = jnp.maximum(1, t.factor * jnp.exp(_FACTOR_RATE * (_FLIPPING_SHARE - flips)))
         ratio = jnp.where(
@@ -191,9 +205,10 @@ def tracking(descent: Descent, steps: int, constant: float) -> Attack:
             iteration=t.iteration + 1,
         )
 
-        (score, crossings), looks = t.window_start, t.iteration % _WINDOW == 0
-        settled = looks & (t.crossings >= crossings + 2) & (best.score <= score * (1 - _GAIN))
-        t = t._replace(window_start=select(looks, (best.score, t.crossings), t.window_start))
+        start, looks = t.window_start, t.iteration % _WINDOW == 0
+        has_stalled = best.score <= start.best_score * (1 - _GAIN)
+        settled = looks & (t.crossings >= start.crossings + 2) & has_stalled
+        t = t._replace(window_start=select(looks, _WindowStart(best.score, t.crossings), start))
         has_no_direction = t.first_distance == jnp.inf
         return Search((moved, t), best, settled | has_no_direction | (t.iteration >= steps))
 
@@ -206,11 +221,11 @@ def _balancing_constant(gradient: Array, needed: Array, constant: Array, l1_weig
     There |δᵢ| = max(c·|gᵢ| - λ, 0) / 2. This solves Σ|gᵢ||δᵢ| = needed over the entries that the
     present c moves.
     """
-    slopes = jnp.abs(gradient)
+    sizes = jnp.abs(gradient)
     if l1_weight:
-        slopes = jnp.where(slopes >= jnp.minimum(l1_weight / constant, slopes.max()), slopes, 0)
-        needed += l1_weight / 2 * slopes.sum()
-    return 2 * needed / jnp.sum(slopes**2)
+        sizes = jnp.where(sizes >= jnp.minimum(l1_weight / constant, sizes.max()), sizes, 0)
+        needed += l1_weight / 2 * sizes.sum()
+    return 2 * needed / jnp.sum(sizes**2)
 
 
 def _offer(best: Best, descent: Descent, target: Target, obs: Array, flips: Array) -> Best:

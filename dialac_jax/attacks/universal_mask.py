@@ -9,16 +9,18 @@ import numpy as np
 import optax
 from jax import Array
 
+from dialac_jax.agent.agent import Agent, AgentLike, agent_for
+from dialac_jax.agent.pixels import GREY_LEVELS
 from dialac_jax.attacks.bounded import Ball
+from dialac_jax.devices import full_precision
 from dialac_jax.errors import DialacError, check_range
-from dialac_jax.geometry.quantities import greedy_action, margin
-from dialac_jax.perturbation import budget, perturbable, receivable
-from dialac_jax.qfunction import QFunction, as_pytree, check_input, full_precision, preferences
+from dialac_jax.geometry.quantities import margin
+from dialac_jax.perturbation import budget, nearest_valid
 
 
 def universal(
     key: Array,
-    q_fn: QFunction,
+    q_fn: AgentLike,
     states: Any,
     epsilon: float | None = None,
     *,
@@ -37,28 +39,28 @@ def universal(
     check_range("batch_size", batch_size, 1, whole=True)
     if not len(states):
         raise DialacError("There are no states to fit a mask on.")
-    check_input(q_fn, states, batched=True)
-    mask = jnp.zeros(states.shape[1:])
-    radius = Ball.checked(budget("epsilon", epsilon, 0.01, mask), uint8).radius(mask)
+    agent = agent_for(q_fn, states, batched=True, bounded=True)
+    mask = jnp.zeros(agent.spec.shape, agent.dtype)
+    radius = Ball.checked(budget("epsilon", epsilon, 0.01, agent.spec), uint8).radius(agent)
     draws = np.asarray(jax.random.randint(key, (steps, batch_size), 0, len(states)))
     moments = optax.scale_by_adam().init(mask)
     for i, rows in enumerate(draws):
         rate = 0.25 * radius * (1 - i / steps)
-        mask, moments = _step(as_pytree(q_fn), states[rows], mask, moments, rate, radius)
-    return jnp.round(mask * 255) / 255 if uint8 else mask
+        mask, moments = _step(agent, states[rows], mask, moments, rate, radius)
+    return jnp.round(mask * GREY_LEVELS) / GREY_LEVELS if uint8 else mask
 
 
 @jax.jit
 @full_precision
 def _step(
-    q_fn: QFunction, states: Array, mask: Array, moments: Any, rate: float, radius: float
+    agent: Agent, states: Array, mask: Array, moments: Any, rate: float, radius: float
 ) -> tuple[Array, Any]:
     def gain(mask: Array, obs: Array) -> Array:
-        obs = perturbable(q_fn, obs)
-        action = greedy_action(q_fn, obs)
-        lead = margin(preferences(q_fn, receivable(q_fn, obs + mask, False)), action)
+        obs = agent.admit(obs)
+        action = jnp.argmax(agent(obs))
+        lead = margin(agent.preferences(nearest_valid(agent, obs + mask)), action)
         # A state stops pulling once it is flipped by as much as it was ahead.
-        return jnp.minimum(lead, -margin(preferences(q_fn, obs), action))
+        return jnp.minimum(lead, -margin(agent.preferences(obs), action))
 
     gradient = jax.grad(lambda mask: jax.vmap(functools.partial(gain, mask))(states).mean())(mask)
     heading: Any

@@ -5,6 +5,7 @@ describes clean play. The rest only set the threshold, at a rank among their pea
 further clean episode exceeds with the chosen probability at most (split conformal prediction).
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ import numpy as np
 from jax import lax
 
 from dialac_jax import files
+from dialac_jax.agent.agent import Agent, AgentLike, agent_for
+from dialac_jax.agent.spec import ObsSpec, shape_of
 from dialac_jax.batching import stack_padded
 from dialac_jax.detection.detector import Readings, Signals
 from dialac_jax.detection.monitor import (
@@ -28,7 +31,6 @@ from dialac_jax.detection.monitor import (
 )
 from dialac_jax.errors import DialacError, check_choice, check_range
 from dialac_jax.files import PathLike
-from dialac_jax.qfunction import QFunction, check_input, host_floats
 
 MIN_FITTING_EPISODES = 4
 _REFERENCE_STATES = 2048
@@ -40,7 +42,7 @@ class NothingToMonitor(DialacError):
 
 
 def calibrate(
-    q_fn: QFunction,
+    q_fn: AgentLike,
     clean_episodes: Sequence[Any],
     false_alarm_rate: float = 0.05,
     *,
@@ -57,7 +59,7 @@ def calibrate(
     fitting = fitting_count(len(clean_episodes), false_alarm_rate)
     for episode in clean_episodes:
         if (
-            np.ndim(episode) < 2
+            len(shape_of(episode)) < 2
             or not len(episode)
             or np.shape(episode)[1:] != np.shape(clean_episodes[0])[1:]
         ):
@@ -66,9 +68,13 @@ def calibrate(
                 "with one step or more."
             )
     steps = max(map(len, clean_episodes))
-    monitor = describe_clean_play(q_fn, clean_episodes[:fitting], detector, steps, false_alarm_rate)
+    agent = agent_for(q_fn, clean_episodes[0][:1], batched=True)
+    monitor = describe_clean_play(
+        agent, clean_episodes[:fitting], detector, steps, false_alarm_rate
+    )
+    monitor = monitor.replace(policy_digest=digest_of(q_fn, agent))
     return set_threshold(
-        monitor, [read_episode(monitor, q_fn, episode) for episode in clean_episodes]
+        monitor, [read_episode(monitor, agent, episode) for episode in clean_episodes]
     )
 
 
@@ -85,32 +91,33 @@ def fitting_count(episodes: int, false_alarm_rate: float) -> int:
 
 
 def describe_clean_play(
-    q_fn: QFunction,
+    agent: Agent,
     fitting_episodes: Sequence[Any],
     detector: str,
     steps: int,
     false_alarm_rate: float,
 ) -> Monitor:
-    """A monitor that can take readings, but has no threshold yet."""
+    """A monitor that can take readings, but has no threshold and names no policy yet."""
     check_choice("detector", detector, DETECTORS)
     # Some fitting episodes stay unseen here, so that `spread` shows how far new ones stray.
     seen = fitting_episodes[: len(fitting_episodes) * 2 // 3]
     stride = -(-sum(map(len, seen)) // _REFERENCE_STATES)
     samples = [np.array(episode[::stride]) for episode in seen]
     if len({sample.dtype == np.uint8 for sample in samples}) > 1:
-        samples = [host_floats(sample) for sample in samples]
-    check_input(q_fn, states := np.concatenate(samples), batched=True)
-    reference = jax.tree.map(jnp.asarray, DETECTORS[detector].fit(q_fn, states))
+        samples = [agent.spec.floats(sample) for sample in samples]
+    states = np.concatenate(samples)
+    agent.spec.check(states, batched=True)
+    reference = jax.tree.map(jnp.asarray, DETECTORS[detector].fit(agent, states))
     return Monitor(
-        reference,
-        {},
-        {},
-        jnp.array(jnp.inf),
-        detector,
-        states.shape[1:],
-        steps,
-        false_alarm_rate,
-        digest_of(q_fn),
+        reference=reference,
+        usual={},
+        spread={},
+        threshold=jnp.array(jnp.inf),
+        detector=detector,
+        obs=agent.spec,
+        steps=steps,
+        false_alarm_rate=false_alarm_rate,
+        policy_digest=None,
     )
 
 
@@ -166,7 +173,9 @@ def save_monitor(monitor: Monitor, path: PathLike) -> None:
         for name, array in getattr(monitor, group).items()
     }
     names = ("detector", "obs_shape", "steps", "false_alarm_rate", "policy_digest")
-    header = {name: getattr(monitor, name) for name in names}
+    header = {name: getattr(monitor, name) for name in names} | {
+        "obs": dataclasses.asdict(monitor.obs)
+    }
     files.save_arrays(
         path, "monitor", {**arrays, "threshold": monitor.threshold}, {"monitor": header}
     )
@@ -179,5 +188,7 @@ def load_monitor(path: PathLike) -> Monitor:
     for key, array in arrays.items():
         group, name = key.split(":", 1)
         groups[group][name] = jnp.asarray(array)
-    facts = header["monitor"] | {"obs_shape": tuple(header["monitor"]["obs_shape"])}
-    return Monitor(**groups, threshold=threshold, **facts)
+    facts = header["monitor"]
+    shape, spec = tuple(facts.pop("obs_shape")), facts.pop("obs", None)
+    obs = ObsSpec(**spec) if spec else ObsSpec.of_array(shape)
+    return Monitor(**groups, threshold=threshold, obs=obs, **facts)

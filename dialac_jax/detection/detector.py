@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from dialac_jax.qfunction import Activations, QFunction
+from dialac_jax.agent.agent import Agent
+from dialac_jax.agent.layers import Activations
 
 Reference = dict[str, Any]  # Named arrays that describe clean play.
 Readings = dict[str, Array]  # Named numbers from one observation.
@@ -25,12 +26,14 @@ class Detector(NamedTuple):
         read: the costly part. It needs no memory, so it runs in batches.
         fold: (memory, readings, steps so far) -> (memory, signals). The memory starts as None.
         least_spread: the smallest rise of a signal that counts as its clean range.
+        suits: whether it can watch an agent at all.
     """
 
-    fit: Callable[[QFunction, np.ndarray], Reference]
-    read: Callable[[Reference, QFunction, Array], Readings]
+    fit: Callable[[Agent, np.ndarray], Reference]
+    read: Callable[[Reference, Agent, Array], Readings]
     fold: Callable[[Any, Readings, Array], tuple[Any, Signals]]
     least_spread: Callable[[str], float] = lambda signal: 1e-6
+    suits: Callable[[Agent], bool] = lambda agent: True
 
 
 def running_means(

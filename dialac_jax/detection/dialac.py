@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dialac_jax.correlation import spearman, why_undetermined
 from dialac_jax.errors import check_range
+from dialac_jax.statistics.correlation import spearman, why_undetermined
 
 PRESENT, ABSENT, UNDETERMINED = "perturbation present", "no perturbation", "undetermined"
 MIN_CLEAN_EPISODES = 3

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from dialac_jax.agent.agent import Agent
+from dialac_jax.agent.pixels import GREY_LEVELS
 from dialac_jax.attacks.base import Attack, Best, Search, Target
 from dialac_jax.attacks.bounded import Ball
 from dialac_jax.detection.detector import channel_means, log_mahalanobis
@@ -11,8 +13,6 @@ from dialac_jax.detection.monitor import Monitor
 from dialac_jax.detection.signals import first_layer, watched_positions
 from dialac_jax.errors import DialacError, check_range
 from dialac_jax.geometry.quantities import cross_entropy, margin
-from dialac_jax.perturbation import receivable
-from dialac_jax.qfunction import GREY_LEVELS, QFunction, forward
 
 
 def evasive_pgd(
@@ -29,16 +29,14 @@ def evasive_pgd(
         raise DialacError("evasive_pgd needs our own monitor of a policy with convolutions.")
     ball, reference = Ball.checked(epsilon, uint8=True), monitor.reference
 
-    def init(key: Array, q_fn: QFunction, target: Target) -> tuple[Array, Array]:
-        first, pullback = jax.vjp(lambda s: first_layer(q_fn, forward(q_fn, s)), target.obs)
-        watched = watched_positions(
-            reference, first, reach=1.5 * ball.radius(target.obs) * GREY_LEVELS
-        )
+    def init(key: Array, agent: Agent, target: Target) -> tuple[Array, Array]:
+        first, pullback = jax.vjp(lambda s: first_layer(agent, agent.activations(s)), target.obs)
+        watched = watched_positions(reference, first, reach=1.5 * ball.radius(agent) * GREY_LEVELS)
         return target.obs, pullback(watched[:, None] * jax.random.normal(key, first.shape))[0] == 0
 
-    def step(q_fn: QFunction, target: Target, inner: tuple[Array, Array], best: Best) -> Search:
+    def step(agent: Agent, target: Target, inner: tuple[Array, Array], best: Best) -> Search:
         def objective(obs: Array) -> tuple[Array, Array]:
-            passed = forward(q_fn, obs)
+            passed = agent.activations(obs)
             drift = log_mahalanobis(reference, "channels", jnp.concatenate(channel_means(passed)))
             value = cross_entropy(passed.preferences, target.action) - weight * jax.nn.relu(
                 drift - 1
@@ -46,9 +44,10 @@ def evasive_pgd(
             return value, margin(passed.preferences, target.action)
 
         obs, free = inner
-        gradient, lead = jax.grad(objective, has_aux=True)(seen := receivable(q_fn, obs, True))
+        seen = ball.rounded(agent, obs)
+        gradient, lead = jax.grad(objective, has_aux=True)(seen)
         obs = ball.project(
-            q_fn, target.obs, obs + 0.55 * ball.radius(obs) * jnp.sign(gradient) * free
+            agent, target.obs, obs + 0.55 * ball.radius(agent) * jnp.sign(gradient) * free
         )
         return Search((obs, free), best.offer(seen, lead))
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dialac_jax.agent.agent import AgentLike
 from dialac_jax.detection.detector import Readings, fit_gaussian
-from dialac_jax.detection.monitor import Monitor, check_policy, read_episode
+from dialac_jax.detection.monitor import Monitor, read_episode, watched_agent
 from dialac_jax.errors import DialacError
-from dialac_jax.qfunction import QFunction
 
 UNKNOWN = "unknown"
 WINDOW = 32  # Steps from the alarm on.
@@ -29,21 +29,21 @@ class Kinds(NamedTuple):
     radii: np.ndarray
 
 
-def learn_kinds(monitor: Monitor, q_fn: QFunction, labelled: Mapping[str, Sequence[Any]]) -> Kinds:
+def learn_kinds(monitor: Monitor, q_fn: AgentLike, labelled: Mapping[str, Sequence[Any]]) -> Kinds:
     """`labelled` maps each name to episodes, or parts of them, that are perturbed throughout."""
-    check_policy(monitor, q_fn)
+    agent = watched_agent(monitor, q_fn)
     return fit_kinds(
         {
-            name: [features(read_episode(monitor, q_fn, run)) for run in runs]
+            name: [features(read_episode(monitor, agent, run)) for run in runs]
             for name, runs in labelled.items()
         }
     )
 
 
-def name_kind(kinds: Kinds, monitor: Monitor, q_fn: QFunction, states: Any) -> str:
+def name_kind(kinds: Kinds, monitor: Monitor, q_fn: AgentLike, states: Any) -> str:
     """The kind of the first `WINDOW` states, which should start at the alarm, or "unknown"."""
-    check_policy(monitor, q_fn)
-    return nearest_kind(kinds, features(read_episode(monitor, q_fn, states[:WINDOW])))
+    agent = watched_agent(monitor, q_fn)
+    return nearest_kind(kinds, features(read_episode(monitor, agent, states[:WINDOW])))
 
 
 def features(readings: Readings) -> np.ndarray:

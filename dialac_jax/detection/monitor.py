@@ -16,12 +16,14 @@ from flax import struct
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from dialac_jax.agent.agent import Agent, AgentLike, as_agent, fingerprint
+from dialac_jax.agent.spec import ObsSpec, shape_of
 from dialac_jax.batching import largest_batch_size, map_states, pad_rows
 from dialac_jax.detection.baselines import BASELINES
 from dialac_jax.detection.detector import Detector, Readings, Reference
 from dialac_jax.detection.signals import POLICY_SIGNALS
+from dialac_jax.devices import full_precision
 from dialac_jax.errors import DialacError
-from dialac_jax.qfunction import QFunction, as_input, full_precision
 
 DETECTORS: dict[str, Detector] = {"policy_signals": POLICY_SIGNALS, **BASELINES}
 CLEAN, PERTURBED, COULD_NOT_TELL = "clean", "perturbed", "could not tell"
@@ -37,8 +39,9 @@ class Monitor(struct.PyTreeNode):
         reference: the detector's description of clean states.
         usual, spread: each signal's clean mean, and how far above that a clean episode peaks.
         threshold: on the largest (signal - usual) / spread.
+        obs: what the policy saw, for one that does not say so itself.
         steps: the episode length that it was calibrated for. It says nothing past that.
-        policy_digest: of the policy and its preprocessing. None for a bare function.
+        policy_digest: the policy's fingerprint. None where it could not be taken, under `jit`.
     """
 
     reference: Reference
@@ -46,10 +49,14 @@ class Monitor(struct.PyTreeNode):
     spread: dict[str, Array]
     threshold: Array
     detector: str = struct.field(pytree_node=False)
-    obs_shape: tuple[int, ...] = struct.field(pytree_node=False)
+    obs: ObsSpec = struct.field(pytree_node=False)
     steps: int = struct.field(pytree_node=False)
     false_alarm_rate: float = struct.field(pytree_node=False)
     policy_digest: str | None = struct.field(pytree_node=False)
+
+    @property
+    def obs_shape(self) -> tuple[int, ...]:
+        return self.obs.shape
 
 
 class MonitorState(NamedTuple):
@@ -90,28 +97,37 @@ class Verdict(NamedTuple):
         return f"{self.status}: {self.reason}" if self.reason else self.status
 
 
-def init(monitor: Monitor, q_fn: QFunction) -> MonitorState:
+def init(monitor: Monitor, q_fn: AgentLike) -> MonitorState:
     """The state before an episode's first step."""
-    check_policy(monitor, q_fn)
-    shapes = jax.eval_shape(functools.partial(read, monitor, q_fn), jnp.zeros(monitor.obs_shape))
+    agent = watched_agent(monitor, q_fn)
+    shapes = jax.eval_shape(functools.partial(read, monitor, agent), jnp.zeros(monitor.obs_shape))
     return first_state(monitor, shapes)
 
 
 def update(
-    monitor: Monitor, q_fn: QFunction, state: MonitorState, obs: ArrayLike
+    monitor: Monitor, q_fn: AgentLike, state: MonitorState, obs: ArrayLike
 ) -> tuple[MonitorState, Array]:
     """Takes one observation. Also returns the score, which alarms above `monitor.threshold`."""
-    return advance(monitor, state, read(monitor, q_fn, obs))
+    agent = _traced_for(monitor, q_fn)
+    agent.spec.check(obs)
+    return _update(monitor, agent, state, obs)
 
 
-def detect(monitor: Monitor, q_fn: QFunction, episode: Any) -> Verdict:
+@jax.jit
+def _update(
+    monitor: Monitor, agent: Agent, state: MonitorState, obs: ArrayLike
+) -> tuple[MonitorState, Array]:
+    return advance(monitor, state, read(monitor, agent, obs))
+
+
+def detect(monitor: Monitor, q_fn: AgentLike, episode: Any) -> Verdict:
     """Judges an array of (steps, *observation shape), a piece at a time, up to its first alarm."""
-    check_policy(monitor, q_fn)
+    agent = watched_agent(monitor, q_fn)
     _check_shape(monitor, episode)
     if not len(episode):
         return Verdict(COULD_NOT_TELL, reason="the episode has no steps")
     state = None
-    for readings in read_in_chunks(monitor, q_fn, episode, monitor.steps):
+    for readings in read_in_chunks(monitor, agent, episode, monitor.steps):
         state, _ = follow(monitor, readings, state)
         if state.alarm:
             break
@@ -132,52 +148,59 @@ def verdict(monitor: Monitor, state: MonitorState, steps: int | None = None) -> 
     return Verdict(CLEAN)
 
 
-def check_policy(monitor: Monitor, q_fn: Any) -> None:
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(q_fn)):
-        return  # Weights under a transformation cannot be read.
-    if monitor.policy_digest != digest_of(q_fn):
+def watched_agent(monitor: Monitor, q_fn: AgentLike) -> Agent:
+    """Traces the policy, and refuses any but the monitor's own."""
+    agent = _traced_for(monitor, q_fn)
+    digest = digest_of(q_fn, agent)
+    if digest and monitor.policy_digest not in (None, digest):
         raise DialacError(
             "This monitor was calibrated for another policy or preprocessing. "
-            "Calibrate one for this policy."
+            "Calibrate it again for this policy."
         )
+    return agent
 
 
-def digest_of(q_fn: Any) -> str | None:
-    return q_fn.digest() if hasattr(q_fn, "digest") else None
+def _traced_for(monitor: Monitor, q_fn: AgentLike) -> Agent:
+    return as_agent(q_fn, monitor.obs)
+
+
+def digest_of(q_fn: AgentLike, agent: Agent) -> str | None:
+    """None under a transformation, whose weights cannot be read."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(agent.params)):
+        return None
+    return fingerprint(q_fn, agent)
 
 
 @full_precision
-def read(monitor: Monitor, q_fn: QFunction, obs: ArrayLike) -> Readings:
-    return DETECTORS[monitor.detector].read(monitor.reference, q_fn, as_input(q_fn, obs))
+def read(monitor: Monitor, agent: Agent, obs: ArrayLike) -> Readings:
+    return DETECTORS[monitor.detector].read(monitor.reference, agent, agent.admit(obs))
 
 
-def read_in_chunks(
-    monitor: Monitor, q_fn: QFunction, episode: Any, steps: int
-) -> Iterator[Readings]:
+def read_in_chunks(monitor: Monitor, agent: Agent, episode: Any, steps: int) -> Iterator[Readings]:
     steps = min(steps, len(episode))
     for start in range(0, steps, _CHUNK_STEPS):
         chunk = episode[start : min(start + _CHUNK_STEPS, steps)]
         yield map_states(
-            _read_with, q_fn, chunk, shared=(monitor,), batch_size=largest_batch_size()
+            _read_with, agent, chunk, shared=(monitor,), batch_size=largest_batch_size()
         )
 
 
-def read_episode(monitor: Monitor, q_fn: QFunction, episode: Any) -> Readings:
+def read_episode(monitor: Monitor, agent: Agent, episode: Any) -> Readings:
     _check_shape(monitor, episode)
     if not len(episode):
         raise DialacError("An episode must hold at least one step.")
-    chunks = read_in_chunks(monitor, q_fn, episode, len(episode))
+    chunks = read_in_chunks(monitor, agent, episode, len(episode))
     return jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)
 
 
 def _check_shape(monitor: Monitor, episode: Any) -> None:
-    if np.shape(episode)[1:] != monitor.obs_shape:
+    if shape_of(episode)[1:] != monitor.obs_shape:
         wanted = ("steps", *monitor.obs_shape)
-        raise DialacError(f"An episode must have shape {wanted}, not {np.shape(episode)}.")
+        raise DialacError(f"An episode must have shape {wanted}, not {shape_of(episode)}.")
 
 
-def _read_with(q_fn: QFunction, monitor: Monitor, obs: Array) -> Readings:
-    return read(monitor, q_fn, obs)
+def _read_with(agent: Agent, monitor: Monitor, obs: Array) -> Readings:
+    return read(monitor, agent, obs)
 
 
 def first_memory(detector: str, readings: Any) -> Any:
@@ -236,7 +259,8 @@ def _follow(
     monitor: Monitor, state: MonitorState, readings: Readings, count: int
 ) -> tuple[MonitorState, Array]:
     def step(old: MonitorState, row: tuple[Array, Readings]) -> tuple[MonitorState, Array]:
-        new, score = advance(monitor, old, row[1])
-        return jax.tree.map(lambda a, b: jnp.where(row[0] < count, a, b), new, old), score
+        index, reading = row
+        new, score = advance(monitor, old, reading)
+        return jax.tree.map(lambda a, b: jnp.where(index < count, a, b), new, old), score
 
     return lax.scan(step, state, (jnp.arange(len(next(iter(readings.values())))), readings))

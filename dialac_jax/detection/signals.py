@@ -10,7 +10,7 @@
     no gradient       States whose gradient is exactly zero.
     frozen            How long the Q-values have not changed.
 
-A bare Q function gives the last four, and a network without convolutions all but the first two.
+The first two need pixels and a first layer that is a convolution, and the third a hidden layer.
 """
 
 from typing import Any
@@ -19,6 +19,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from dialac_jax.agent.agent import Agent
+from dialac_jax.agent.layers import Activations, kernel_of, layers_of, signal_of
+from dialac_jax.agent.pixels import GREY_LEVELS
 from dialac_jax.batching import map_states
 from dialac_jax.detection.detector import (
     Detector,
@@ -31,7 +34,6 @@ from dialac_jax.detection.detector import (
     running_means,
 )
 from dialac_jax.geometry.quantities import margin, probe_with_activations
-from dialac_jax.qfunction import QFunction
 
 # Changes at a position of the first layer, in units of its response to ±1/255 noise.
 _ROUNDING, _FAINT, _SPRITE = 1 / 64, 2.0, 32.0
@@ -48,9 +50,22 @@ _ALARMING = (
 )
 
 
-def first_layer(q_fn: Any, passed: Any) -> Array:
+def first_layer(agent: Agent, passed: Activations) -> Array:
     """(positions, channels), in units of the layer's response to ±1/255 noise."""
-    return passed.first.reshape(-1, passed.first.shape[-1]) / q_fn.grey_level_response
+    assert passed.first is not None
+    return passed.first.reshape(-1, passed.first.shape[-1]) / _grey_level_response(agent)
+
+
+def _grey_level_response(agent: Agent) -> Array:
+    """The norm of the change at one position of the first layer under ±1/255 noise."""
+    layer = layers_of(agent.program).weighted[0]
+    signal, kernel = signal_of(agent.program, layer), kernel_of(agent.program, layer)
+    # What comes before the layer may round, and so have no gradient. Turning every pixel of a
+    # speckled image from black to white, or back, still shows its gain.
+    speckles = np.random.default_rng(0).integers(2, size=agent.spec.shape).astype(np.float32)
+    before, after = agent.run(speckles), agent.run(1 - speckles)
+    gain = jnp.sqrt(jnp.mean(jnp.square(after[signal] - before[signal]).astype(jnp.float32)))
+    return jnp.linalg.norm(before[kernel].ravel().astype(jnp.float32)) * gain / GREY_LEVELS
 
 
 def _moved(reference: Reference, first: Array) -> Array:
@@ -65,8 +80,8 @@ def watched_positions(reference: Reference, first: Array, reach: float) -> Array
     return faint | ((moved + reach > reference["first/furthest"]) & (moved - reach < _SPRITE))
 
 
-def _features(q_fn: QFunction, obs: Array) -> dict[str, Array]:
-    p, passed = probe_with_activations(q_fn, obs)
+def _features(agent: Agent, obs: Array) -> dict[str, Array]:
+    p, passed = probe_with_activations(agent, agent.floats(obs))
     log_grad = jnp.log(p.grad_norm + _TINY)
     features = {
         "values": jnp.concatenate([p.q, jnp.stack([p.advantage, jnp.maximum(log_grad, -12)])]),
@@ -75,13 +90,13 @@ def _features(q_fn: QFunction, obs: Array) -> dict[str, Array]:
     }
     if passed.hidden:
         features["channels"] = jnp.concatenate(channel_means(passed))
-    if passed.first is not None:
-        features["first"] = first_layer(q_fn, passed)
+    if passed.first is not None and agent.spec.is_pixels:
+        features["first"] = first_layer(agent, passed)
     return features
 
 
-def _fit(q_fn: QFunction, states: np.ndarray) -> Reference:
-    features = map_states(_features, q_fn, states)
+def _fit(agent: Agent, states: np.ndarray) -> Reference:
+    features = map_states(_features, agent, states)
     reference = {
         "nearness": np.float32(np.mean(features["nearness"])),
         **fit_gaussian("values", features["values"]),
@@ -98,17 +113,17 @@ def _fit(q_fn: QFunction, states: np.ndarray) -> Reference:
     return reference
 
 
-def _read(reference: Reference, q_fn: QFunction, obs: Array) -> Readings:
-    features = _features(q_fn, obs)
+def _read(reference: Reference, agent: Agent, obs: Array) -> Readings:
+    features = _features(agent, obs)
     readings = {
         "near boundary": features["nearness"] - reference["nearness"],
         "value drift": log_mahalanobis(reference, "values", features["values"]),
         "no gradient": features["flat"],
         "values": features["values"],
     }
-    if "channels" in features:
+    if "channels/mean" in reference:
         readings["channel drift"] = log_mahalanobis(reference, "channels", features["channels"])
-    if "first" in features:
+    if "first/usual" in reference:
         moved = _moved(reference, features["first"])
         # Only positions where clean play seldom makes a faint change can speak of one.
         faint = (moved > _ROUNDING) & (moved < _FAINT) & (reference["first/faint"] < _SELDOM)

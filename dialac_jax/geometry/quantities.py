@@ -7,6 +7,7 @@ With a* the greedy action in ŝ, held fixed while differentiating:
     G(s)    = ‖∇ₛ J(s, ŝ)‖₂ at s = ŝ
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,15 +17,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from dialac_jax.qfunction import (
-    Activations,
-    QFunction,
-    as_input,
-    compiled,
-    forward,
-    full_precision,
-    preferences,
-)
+from dialac_jax.agent.agent import Agent, AgentLike, agent_for, compiled
+from dialac_jax.agent.layers import Activations
+
+Quantity = Callable[[Array, Array], Array]  # Of the Q-values and an action.
 
 
 class Probe(NamedTuple):
@@ -73,51 +69,64 @@ def l2_norm(x: Array) -> Array:
     return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
 
 
-@full_precision
-def greedy_action(q_fn: QFunction, obs: ArrayLike) -> Array:
-    return jnp.argmax(q_fn(as_input(q_fn, obs)))
-
-
-@full_precision
-def loss(q_fn: QFunction, s: ArrayLike, s_hat: ArrayLike) -> Array:
+def loss(q_fn: AgentLike, s: ArrayLike, s_hat: ArrayLike) -> Array:
     """J(s, ŝ): the cross-entropy between the greedy policy in ŝ and the softmax policy in s."""
-    return cross_entropy(preferences(q_fn, as_input(q_fn, s)), greedy_action(q_fn, s_hat))
+    return _with_action_of(cross_entropy, _agent_for_both(q_fn, s, s_hat), s, s_hat)
 
 
-@full_precision
-def advantage(q_fn: QFunction, s: ArrayLike, s_hat: ArrayLike) -> Array:
+def advantage(q_fn: AgentLike, s: ArrayLike, s_hat: ArrayLike) -> Array:
     """Ω(s, ŝ): how far, in s, the greedy action of ŝ leads the average action."""
-    return average_advantage(preferences(q_fn, as_input(q_fn, s)), greedy_action(q_fn, s_hat))
+    return _with_action_of(average_advantage, _agent_for_both(q_fn, s, s_hat), s, s_hat)
 
 
 @compiled
-@full_precision
-def gradients(q_fn: QFunction, obs: ArrayLike) -> Gradients:
+def gradients(agent: Agent, obs: Array) -> Gradients:
     """∇J and ∇Ω at s = ŝ = obs. For an image they are on the 0 to 1 scale."""
-    _, gradient_of = _linearised(q_fn, obs)
+    _, gradient_of = _linearised(agent, obs)
     return Gradients(gradient_of(cross_entropy), gradient_of(average_advantage))
 
 
 @compiled
-def probe(q_fn: QFunction, obs: ArrayLike) -> Probe:
+def probe(agent: Agent, obs: Array) -> Probe:
     """Q, a*, J, Ω and G at one state, in one forward and one backward pass."""
-    return probe_with_activations(q_fn, obs)[0]
+    probed, _ = probe_with_activations(agent, obs)
+    return probed
 
 
-@full_precision
-def probe_with_activations(q_fn: QFunction, obs: ArrayLike) -> tuple[Probe, Activations]:
-    passed, gradient_of = _linearised(q_fn, obs)
+def probe_with_activations(agent: Agent, obs: Array) -> tuple[Probe, Activations]:
+    passed, gradient_of = _linearised(agent, obs)
     action = jnp.argmax(passed.q)
-    j, omega = (f(passed.preferences, action) for f in (cross_entropy, average_advantage))
-    return Probe(passed.q, action, j, omega, l2_norm(gradient_of(cross_entropy))), passed
+    probed = Probe(
+        q=passed.q,
+        action=action,
+        loss=cross_entropy(passed.preferences, action),
+        advantage=average_advantage(passed.preferences, action),
+        grad_norm=l2_norm(gradient_of(cross_entropy)),
+    )
+    return probed, passed
 
 
-def _linearised(q_fn: QFunction, obs: ArrayLike) -> tuple[Activations, Callable[..., Array]]:
+def _linearised(agent: Agent, obs: Array) -> tuple[Activations, Callable[[Quantity], Array]]:
     """One forward pass, and the way back from any function of Q-values and the greedy action."""
 
     def run(s: Array) -> tuple[Array, Activations]:
-        passed = forward(q_fn, s)
+        passed = agent.activations(s)
         return passed.preferences, passed
 
-    values, pullback, passed = jax.vjp(run, as_input(q_fn, obs), has_aux=True)
-    return passed, lambda f: pullback(jax.grad(f)(values, jnp.argmax(passed.q)))[0]
+    values, pullback, passed = jax.vjp(run, obs, has_aux=True)
+
+    def gradient_of(quantity: Quantity) -> Array:
+        (gradient,) = pullback(jax.grad(quantity)(values, jnp.argmax(passed.q)))
+        # A ReLU passes no gradient at NaN, and that zero would read as a measurement.
+        return jnp.where(jnp.isnan(values).any(), jnp.nan, gradient)
+
+    return passed, gradient_of
+
+
+def _agent_for_both(q_fn: AgentLike, s: ArrayLike, s_hat: ArrayLike) -> Agent:
+    return agent_for(agent_for(q_fn, s), s_hat)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _with_action_of(quantity: Quantity, agent: Agent, s: ArrayLike, s_hat: ArrayLike) -> Array:
+    return quantity(agent.preferences(agent.admit(s)), jnp.argmax(agent(agent.admit(s_hat))))

@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax.typing import ArrayLike
+from jax import Array
 
-from dialac_jax.qfunction import QFunction, as_input, compiled, full_precision
+from dialac_jax.agent.agent import Agent, compiled
 
 
 class Values(NamedTuple):
@@ -25,12 +25,13 @@ class Values(NamedTuple):
 
     @property
     def normalised(self) -> tuple[Any, ...]:
-        """The first three, each over `total`."""
-        return tuple(q / (self.total + (self.total == 0)) for q in self[:3])
+        """The best, the second and the worst, each over `total`."""
+        return tuple(
+            q / (self.total + (self.total == 0)) for q in (self.best, self.second, self.worst)
+        )
 
 
 @compiled
-@full_precision
-def ranked_values(q_fn: QFunction, obs: ArrayLike) -> Values:
-    q = jnp.sort(q_fn(as_input(q_fn, obs)))
-    return Values(q[-1], q[-2], q[0], jnp.abs(q).sum())
+def ranked_values(agent: Agent, obs: Array) -> Values:
+    q = jnp.sort(agent(obs))
+    return Values(best=q[-1], second=q[-2], worst=q[0], total=jnp.abs(q).sum())

@@ -1,1 +1,1 @@
-"""The one EnvPool adapter and the one rollout loop."""
+"""The episode as a value, and the one loop that plays any mix of them."""

@@ -11,10 +11,11 @@ import numpy as np
 from flax import traverse_util
 
 from dialac_jax import files
+from dialac_jax.agent.preprocessing import Preprocessing
 from dialac_jax.errors import DialacError
 from dialac_jax.files import Json, PathLike
 from dialac_jax.policy.network import Architecture
-from dialac_jax.policy.policy import Policy, Preprocessing
+from dialac_jax.policy.policy import Policy
 
 
 def describe(policy: Policy) -> Json:
@@ -24,15 +25,22 @@ def describe(policy: Policy) -> Json:
         "obs_shape": policy.obs_shape,
         "actions": policy.actions,
         "architecture": dataclasses.asdict(policy.architecture),
-        "preprocessing": dataclasses.asdict(policy.preprocessing),
+        "preprocessing": policy.preprocessing.stored(),
         "limits": policy.limits,
         "history": policy.history,
+        **({"layout": policy.layout} if policy.layout else {}),
     }
 
 
 def save_policy(policy: Policy, path: PathLike) -> None:
     """Writes one safetensors file, atomically."""
-    files.save_arrays(path, "policy", policy.weights, describe(policy))
+    if type(policy) is not Policy:
+        raise DialacError(
+            f"A policy file holds one of our networks and no code, so a {type(policy).__name__} "
+            "would not come back as it is. Keep it in a module, and name it as module:function."
+        )
+    weights = {name: np.asarray(array, np.float32) for name, array in policy.weights.items()}
+    files.save_arrays(path, "policy", weights, describe(policy))
 
 
 def read_policy_file(path: PathLike) -> Policy:
@@ -44,15 +52,16 @@ def assemble(path: PathLike, weights: Mapping[str, Any], description: Json) -> P
     try:
         limits = description["limits"]
         policy = Policy(
-            traverse_util.unflatten_dict(dict(weights), sep="/"),
-            Architecture(**description["architecture"]),
-            tuple(description["obs_shape"]),
-            description["actions"],
-            description["game"],
-            Preprocessing(**description["preprocessing"]),
-            limits and (tuple(limits[0]), tuple(limits[1])),
-            Path(path).stem,
-            json.dumps(description["history"]),
+            params=traverse_util.unflatten_dict(dict(weights), sep="/"),
+            architecture=Architecture(**description["architecture"]),
+            obs_shape=tuple(description["obs_shape"]),
+            actions=description["actions"],
+            game=description["game"],
+            preprocessing=Preprocessing(**description["preprocessing"]),
+            limits=limits and (tuple(limits[0]), tuple(limits[1])),
+            name=Path(path).stem,
+            history_json=json.dumps(description["history"]),
+            layout=description.get("layout"),
         )
         expected = traverse_util.flatten_dict(policy.network.param_shapes(), sep="/")
     except (KeyError, TypeError, ValueError) as error:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,32 +13,20 @@ from flax import struct, traverse_util
 from jax import Array
 from jax.typing import ArrayLike
 
-from dialac_jax.errors import DialacError, check_fields, ranged
+from dialac_jax.agent.agent import Agent, as_agent, call, declared, fingerprint, trace_agent
+from dialac_jax.agent.convolution import reading_agent
+from dialac_jax.agent.layers import Activations
+from dialac_jax.agent.preprocessing import ALWAYS_STORED, Preprocessing
+from dialac_jax.agent.program import Program, digest
+from dialac_jax.agent.spec import VECTOR, ObsSpec
+from dialac_jax.devices import full_precision
 from dialac_jax.files import Json
-from dialac_jax.geometry.bounds import Layers
 from dialac_jax.policy.network import Architecture, Params, QNetwork
-from dialac_jax.qfunction import (
-    GREY_LEVELS,
-    Activations,
-    check_image_scale,
-    full_precision,
-    is_image,
-)
 
 Limits = tuple[tuple[float, ...], tuple[float, ...]]
 
-
-@dataclasses.dataclass(frozen=True)
-class Preprocessing:
-    """How the emulator makes an Atari observation: four grey 84 x 84 frames, oldest first."""
-
-    frame_skip: int = ranged(4, 2, 60)
-    noop_max: int = ranged(30, 1, 1000)
-    fire_reset: bool = True
-    sticky_probability: float = ranged(0.0, 0, 1)
-
-    def __post_init__(self) -> None:
-        check_fields(self, "preprocessing.")
+_USUAL_LAYOUTS = {1: VECTOR, 2: "hw", 3: "chw"}  # What a policy file means where it names none.
+_UNKNOWN_LAYOUT = "unknown"
 
 
 def _static(default: Any = dataclasses.MISSING) -> Any:
@@ -50,8 +38,10 @@ class Policy(struct.PyTreeNode):
 
     Attributes:
         game: EnvPool's name for the game, where known.
-        limits: the lowest and highest value of each entry of a vector observation, where known.
+        limits: the lowest and highest value of each entry, or of all at once. None for pixels, and
+            where they are unknown.
         history_json: `history` as text, because `jit` hashes the fields that are not weights.
+        layout: of an observation that is neither a row of numbers nor an image with frames first.
     """
 
     params: Params
@@ -63,37 +53,29 @@ class Policy(struct.PyTreeNode):
     limits: Limits | None = _static(None)
     name: str = _static("policy")
     history_json: str = _static("[]")
+    layout: str | None = _static(None)
 
     def __call__(self, obs: ArrayLike) -> Array:
-        return self.activations(obs).q
+        self.obs.check(obs)
+        # Inside a traced agent, the entry has seen to the scale, and an attack may go anywhere.
+        floats = jnp.asarray(obs) if reading_agent.value else self.obs.admit(obs)
+        return _forward(self.network, self.params, floats)
 
     def activations(self, obs: ArrayLike) -> Activations:
-        self.check_input(obs)
-        return _forward((self.architecture, self.obs_shape, self.actions), self.params, obs)
+        return as_agent(self).activations(self.obs.admit(obs))
+
+    @property
+    def obs(self) -> ObsSpec:
+        return _spec(self.obs_shape, self.layout, self.limits)
 
     @property
     def network(self) -> QNetwork:
-        return QNetwork(self.architecture, self.obs_shape, self.actions)
-
-    @property
-    def layers(self) -> Layers:
-        return self.network.layers(self.params)
+        return QNetwork(self.architecture, self.obs, self.actions)
 
     @property
     def bounds(self) -> tuple[ArrayLike, ArrayLike]:
         """The box that attacks keep an observation in."""
-        if self.limits:
-            return np.array(self.limits[0], np.float32), np.array(self.limits[1], np.float32)
-        return (0.0, 1.0) if is_image(self.obs_shape) else (-np.inf, np.inf)
-
-    @property
-    def grey_level_response(self) -> Array:
-        """The norm of the change at one position of `Activations.first` under ±1/255 noise."""
-        return (
-            jnp.linalg.norm(self.params["conv0"]["kernel"].ravel())
-            * self.architecture.gain
-            / GREY_LEVELS
-        )
+        return self.obs.bounds
 
     @property
     def history(self) -> list[Json]:
@@ -107,22 +89,19 @@ class Policy(struct.PyTreeNode):
 
     def digest(self) -> str:
         """Identifies the function and its preprocessing, whatever the name or history."""
+        if type(self) is not Policy:
+            agent = as_agent(self)
+            return digest(agent.program, agent.params)
         design = self.architecture  # The weights' names and shapes tell the rest of it.
         facts = design.gain, design.convolutions, design.support, self.obs_shape
-        sha = hashlib.sha256(json.dumps([facts, dataclasses.astuple(self.preprocessing)]).encode())
+        # Saved monitors hold this digest, so a field at its default must leave it as it is.
+        optional = self.preprocessing.stored() | ({"layout": self.layout} if self.layout else {})
+        required = [optional.pop(name) for name in ALWAYS_STORED]
+        parts = [facts, required, optional] if optional else [facts, required]
+        sha = hashlib.sha256(json.dumps(parts).encode())
         for name, array in sorted(self.weights.items()):
             sha.update(name.encode() + np.asarray(array).tobytes())
         return sha.hexdigest()[:16]
-
-    def check_input(self, obs: Any, *, batched: bool = False) -> None:
-        shape = np.shape(obs)[batched:]
-        if shape != self.obs_shape:
-            hint = " Use jax.vmap for a batch." if shape[1:] == self.obs_shape else ""
-            raise DialacError(
-                f"This policy takes an observation of shape {self.obs_shape}, not {shape}.{hint}"
-            )
-        if is_image(shape):
-            check_image_scale(obs)
 
     def __repr__(self) -> str:
         return (
@@ -138,11 +117,68 @@ def new_policy(
     **about: Any,
 ) -> Policy:
     """An untrained policy. `about` sets the other fields of `Policy`."""
-    params = QNetwork(architecture, obs_shape, actions).initial_params(key)
-    return Policy(params, architecture, obs_shape, actions, **about)
+    outline = Policy({}, architecture, obs_shape, actions, **about)
+    return outline.replace(params=outline.network.initial_params(key))
+
+
+def fields_for(obs: ObsSpec) -> dict[str, Any]:
+    """The `limits` and `layout` of a policy that sees such observations."""
+    layout = obs.layout or _UNKNOWN_LAYOUT
+    is_usual = layout == _USUAL_LAYOUTS.get(len(obs.shape))
+    edges = [np.broadcast_to(e, obs.shape) if len(obs.shape) == 1 else e for e in obs.bounds]
+    limits = tuple(tuple(np.ravel(edge).tolist()) for edge in edges)
+    return {
+        "limits": None if obs.is_image and obs.is_pixels else limits,
+        "layout": None if is_usual else layout,
+    }
+
+
+@functools.lru_cache(maxsize=256)
+def _spec(shape: tuple[int, ...], layout: str | None, limits: Limits | None) -> ObsSpec:
+    layout = None if layout == _UNKNOWN_LAYOUT else layout or _USUAL_LAYOUTS.get(len(shape))
+    return ObsSpec(shape, layout, *(limits or ()))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 @full_precision
-def _forward(design: tuple[Any, ...], params: Params, obs: ArrayLike) -> Activations:
-    return QNetwork(*design).apply({"params": params}, obs)  # type: ignore[return-value]
+def _forward(network: QNetwork, params: Params, obs: Array) -> Array:
+    return network.apply({"params": params}, obs)  # type: ignore[return-value]
+
+
+class _Outline(NamedTuple):
+    """A network's program. Each of `constants` is an array, or the index of one of the weights."""
+
+    program: Program
+    constants: list[Any]
+
+
+def network_agent(network: QNetwork, params: Params) -> Agent:
+    """Our own network is a pure function of its weights, so one trace serves for all of them."""
+    leaves, tree = jax.tree.flatten(params)
+    weights = [leaf if isinstance(leaf, Array) else jnp.asarray(leaf) for leaf in leaves]
+    outline = _outline(network, tree, tuple((weight.shape, weight.dtype) for weight in weights))
+    constants = (weights[c] if isinstance(c, int) else c for c in outline.constants)
+    return Agent(outline.program, tuple(constants), obs=network.obs)
+
+
+@declared.register
+def _declared_by(policy: Policy) -> Agent:
+    is_ours = type(policy) is Policy  # A subclass may compute anything.
+    agent = (
+        network_agent(policy.network, policy.params) if is_ours else Agent(call, policy, policy.obs)
+    )
+    return agent.replace(game=policy.game, preprocessing=policy.preprocessing, name=policy.name)
+
+
+@functools.lru_cache(maxsize=64)
+def _outline(network: QNetwork, tree: Any, types: tuple[Any, ...]) -> _Outline:
+    weights = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in types]
+    agent = Agent(functools.partial(_forward, network), tree.unflatten(weights), obs=network.obs)
+    traced = trace_agent(agent, np.float32)
+    indices = {id(weight): index for index, weight in enumerate(weights)}
+    return _Outline(traced.program, [indices.get(id(c), c) for c in traced.constants])
+
+
+@fingerprint.register
+def _fingerprint_of(policy: Policy, agent: Agent) -> str:
+    return policy.digest()

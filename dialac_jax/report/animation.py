@@ -9,11 +9,11 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from dialac_jax.qfunction import GREY_LEVELS
+from dialac_jax.agent.pixels import GREY_LEVELS
+from dialac_jax.files import Arrays
 from dialac_jax.report.figures import BLUE, ORANGE
 from dialac_jax.stages.conditions import CLEAN
-from dialac_jax.stages.film import PERTURBED
-from dialac_jax.stages.workdir import Arrays
+from dialac_jax.stages.evaluate.film import PERTURBED
 
 _MILLISECONDS = 120
 _GLOW = np.array(matplotlib.colors.to_rgb("#F0E442"))

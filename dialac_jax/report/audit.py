@@ -6,17 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from dialac_jax.errors import DialacError
-from dialac_jax.files import Json
+from dialac_jax.files import Arrays, Json
 from dialac_jax.geometry.values import Values
-from dialac_jax.intervals import Estimate, difference_interval, mean_interval, ratio_terms
-from dialac_jax.play.rollout import RANKS
-from dialac_jax.report.published import SHIFTS
-from dialac_jax.report.results import Measured, Results
+from dialac_jax.play.episode import RANKS
+from dialac_jax.report.run import Measured, Run
 from dialac_jax.report.study import Study, mean_of
 from dialac_jax.report.tables import interval
-from dialac_jax.report.verdicts import Finding, above, all_of, any_of, opposite
-from dialac_jax.stages.audit import SHARES, modified_trace, true_returns
-from dialac_jax.stages.workdir import Arrays
+from dialac_jax.report.verdicts import NOT_TESTED, Finding, above, all_of, any_of, opposite
+from dialac_jax.stages.evaluate.audit import SHARES, modified_trace, true_returns
+from dialac_jax.statistics.intervals import (
+    Estimate,
+    difference_interval,
+    mean_interval,
+    ratio_terms,
+)
 
 VANILLA, ROBUST = SIDES = "vanilla", "robust"
 KEPT = 0.8  # A defence is broken where it keeps less of its clean score.
@@ -26,7 +29,7 @@ class Side(NamedTuple):
     """One policy. Its measures are arrays with a value for each episode."""
 
     name: str
-    run: Results
+    run: Run
     minimum_score: float
 
     @property
@@ -75,10 +78,19 @@ class Side(NamedTuple):
     def under(self, functions: tuple[str, ...]) -> list[Measured]:
         return [m for m in self.run.closed_loop if m.unit.function in functions]
 
+    @property
+    def under_shifts(self) -> list[Measured]:
+        return [m for m in self.run.closed_loop if m.unit.is_shift]
+
 
 class Audit(NamedTuple):
     vanilla: Side
     robust: Side
+
+    @property
+    def has_q_values(self) -> bool:
+        """An actor's logits rank its actions, but their level is no estimate of a return."""
+        return not any(side.run.is_actor for side in self)
 
     def rise(self, read: Callable[[Side], np.ndarray]) -> Estimate:
         return difference_interval(read(self.robust), read(self.vanilla))
@@ -125,9 +137,15 @@ def _compared(
     return judge
 
 
+def _overestimates(audit: Audit) -> Finding:
+    if not audit.has_q_values:
+        return Finding(NOT_TESTED, "An actor's logits are not estimates of its return.")
+    return _compared("Q less the return", lambda side: side.overestimate, positive=True)(audit)
+
+
 def _shifts_break_it(audit: Audit) -> Finding:
     vanilla, robust = (
-        {m.unit.label: mean_interval(side.kept(m.column("score"))) for m in side.under(SHIFTS)}
+        {m.unit.label: mean_interval(side.kept(m.column("score"))) for m in side.under_shifts}
         for side in audit
     )
     verdict = any_of(opposite(above(kept, KEPT)) for kept in robust.values())
@@ -151,7 +169,7 @@ AUDIT_CLAIMS = (
         "It overestimates Q(s, a*).",
         "The intervals of its Q(s, a*) less the return that followed, and of that less vanilla's, "
         "are above 0.",
-        _compared("Q less the return", lambda side: side.overestimate, positive=True),
+        _overestimates,
     ),
     AuditClaim(
         "It widens the action gap.",

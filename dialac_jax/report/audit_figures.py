@@ -1,5 +1,6 @@
 """The supplement's Figures 1 to 9, and the certificates beside the score under attack."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -7,31 +8,37 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dialac_jax.geometry.values import Values
-from dialac_jax.intervals import mean_interval
 from dialac_jax.report.audit import ROBUST, VANILLA, Audit
 from dialac_jax.report.audit_tables import certified_shares, epsilon_unit
 from dialac_jax.report.figures import BLUE, GREEN, GREY, ORANGE, Drawing, error_bars, legend, panels
-from dialac_jax.stages.audit import RARELY, SHARES
+from dialac_jax.stages.evaluate.audit import RARELY, SHARES
+from dialac_jax.statistics.intervals import mean_interval
 
 _STYLES: Any = {VANILLA: {"color": BLUE, "marker": "o"}, ROBUST: {"color": ORANGE, "marker": "s"}}
 
 
 def audit_figures(audit: Audit) -> Iterator[Drawing]:
-    numbered = [("drops", "The performance drop against p", _drops(audit))]
+    numbered = [("drops", "The performance drop against p", functools.partial(_drops, audit))]
     for gallery, title, read, shares in (
         ("best", "Q(s, a*)", lambda v: v.best, (0.1, 0.2, 0.3)),
         ("gap", "action gap", lambda v: v.action_gap, (0.0, 0.1, 0.2)),
     ):
         numbered += [
-            (gallery, f"{title} at p = {p:g}", _along(audit, title, read, p)) for p in shares
+            (gallery, f"{title} at p = {p:g}", functools.partial(_along, audit, title, read, p))
+            for p in shares
         ]
     numbered += [
-        ("normalised", f"Normalised Q at p = {p:g}", _normalised(audit, p)) for p in (RARELY, 0.1)
+        ("normalised", f"Normalised Q at p = {p:g}", functools.partial(_normalised, audit, p))
+        for p in (RARELY, 0.1)
     ]
-    for number, (gallery, description, figure) in enumerate(numbered, 1):
-        figure.suptitle(f"Figure {number}. {description[0].upper()}{description[1:]}")
-        yield Drawing(gallery, f"figure{number}", description, figure, for_print=True)
-    yield Drawing("truth", "truth", "Q(s, a*) and the return that followed", _truth(audit), True)
+    for number, (gallery, description, draw) in enumerate(numbered, 1):
+        if audit.has_q_values or gallery in ("drops", "gap"):
+            figure = draw()
+            figure.suptitle(f"Figure {number}. {description[0].upper()}{description[1:]}")
+            yield Drawing(gallery, f"figure{number}", description, figure, for_print=True)
+    if audit.has_q_values:
+        description = "Q(s, a*) and the return that followed"
+        yield Drawing("truth", "truth", description, _truth(audit), for_print=True)
     description = "The certified share and the score under PGD, against ε"
     yield Drawing("certified", "certified", description, _certified(audit), for_print=True)
 

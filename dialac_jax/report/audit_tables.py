@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dialac_jax.agent.pixels import GREY_LEVELS
 from dialac_jax.geometry.values import Values
-from dialac_jax.intervals import Estimate, mean_interval
 from dialac_jax.policy.history import trained_steps
-from dialac_jax.qfunction import GREY_LEVELS, is_image
 from dialac_jax.report.audit import AUDIT_CLAIMS, Audit, Side
 from dialac_jax.report.study import mean_of
 from dialac_jax.report.tables import NONE, Table, interval, median, number, points, share
-from dialac_jax.stages.audit import CERTIFIED, RARELY
+from dialac_jax.stages.evaluate.audit import CERTIFIED, RARELY
+from dialac_jax.statistics.intervals import Estimate, mean_interval
 
 Row = dict[str, str]
 
@@ -39,8 +39,7 @@ def certified_shares(side: Side) -> dict[float, Estimate]:
 
 def epsilon_unit(audit: Audit) -> tuple[str, float]:
     """The name of ε on a page, and what it is multiplied by there."""
-    on_images = is_image(audit.robust.run.evaluation["description"]["obs_shape"])
-    return ("ε, in grey levels", GREY_LEVELS) if on_images else ("ε", 1)
+    return ("ε, in grey levels", GREY_LEVELS) if audit.robust.run.is_pixels else ("ε", 1)
 
 
 def _both(audit: Audit, cell: Callable[[Side], str]) -> Row:
@@ -71,11 +70,14 @@ def _values(audit: Audit) -> list[Row]:
         "Area under P₂": lambda side: side.area("second"),
         "Area under Pw": lambda side: side.area("worst"),
         "τ": lambda side: side.tau,
-        "Q(s, a*)": lambda side: side.mean(lambda v: v.best),
-        "The return that followed": lambda side: np.array(list(map(mean_of, side.returns))),
-        "Q(s, a*) less that return": lambda side: side.overestimate,
-        "Action gap": lambda side: side.mean(lambda v: v.action_gap),
     }
+    if audit.has_q_values:
+        measures |= {
+            "Q(s, a*)": lambda side: side.mean(lambda v: v.best),
+            "The return that followed": lambda side: np.array(list(map(mean_of, side.returns))),
+            "Q(s, a*) less that return": lambda side: side.overestimate,
+        }
+    measures["Action gap"] = lambda side: side.mean(lambda v: v.action_gap)
     return [_compared(audit, title, read) for title, read in measures.items()]
 
 
@@ -86,13 +88,19 @@ def _modified_values(audit: Audit) -> list[Row]:
     def normalised(place: int) -> Callable[[Values], np.ndarray]:
         return lambda values: values.normalised[place]
 
-    rows = [row("Q(s, a*)", lambda v: v.best, p) for p in (0.1, 0.2, 0.3)]
-    rows += [row("Action gap", lambda v: v.action_gap, p) for p in (0.1, 0.2)]
-    return rows + [
-        row(f"Normalised Q, {rank}", normalised(place), p)
-        for p in (RARELY, 0.1)
-        for place, rank in enumerate(Values._fields[:3])
-    ]
+    gaps = [row("Action gap", lambda v: v.action_gap, p) for p in (0.1, 0.2)]
+    if not audit.has_q_values:
+        return gaps
+    best = [row("Q(s, a*)", lambda v: v.best, p) for p in (0.1, 0.2, 0.3)]
+    return (
+        best
+        + gaps
+        + [
+            row(f"Normalised Q, {rank}", normalised(place), p)
+            for p in (RARELY, 0.1)
+            for place, rank in enumerate(Values._fields[:3])
+        ]
+    )
 
 
 def _certified(audit: Audit) -> list[Row]:

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dialac_jax.intervals import Estimate, difference_interval
 from dialac_jax.report.published import ATTACKS, DUEL, PRIOR, SHIFTS
-from dialac_jax.report.results import Results
+from dialac_jax.report.run import Run
 from dialac_jax.report.study import Group, Study, mean_of
 from dialac_jax.report.tables import interval
 from dialac_jax.report.verdicts import (
@@ -20,9 +19,10 @@ from dialac_jax.report.verdicts import (
     all_of,
     any_of,
 )
+from dialac_jax.results.traces import Unit
 from dialac_jax.stages.conditions import CLOSED_LOOP, OFFLINE
-from dialac_jax.stages.jobs import THEORY
-from dialac_jax.stages.traces import Unit
+from dialac_jax.stages.evaluate.jobs import THEORY
+from dialac_jax.statistics.intervals import Estimate, difference_interval
 
 SMALLEST_DROP = 0.01  # The smallest that the paper reports is 0.015.
 FEWEST_SEEDS = 3
@@ -101,7 +101,7 @@ def _detects(study: Study, group: Group) -> Finding:
     return Finding(all_of(verdicts), evidence)
 
 
-def kinds_named(run: Results) -> np.ndarray:
+def kinds_named(run: Run) -> np.ndarray:
     """Whether each episode's ρ is nearest to the mean of a condition of its own kind.
 
     The means leave that episode out, in every condition, as all share its seed.

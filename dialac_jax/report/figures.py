@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dialac_jax.detection import Series
-from dialac_jax.intervals import Estimate
+from dialac_jax.statistics.intervals import Estimate
 
 BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#8A8A8A"
 G_LABEL, OMEGA_LABEL = "gradient norm G", "average advantage Ω"

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dialac_jax.detection.protocol import OURS
 from dialac_jax.files import Json
-from dialac_jax.intervals import known, mean_interval
 from dialac_jax.policy.history import trained_steps
 from dialac_jax.report import published
 from dialac_jax.report.audit import Audit
-from dialac_jax.report.results import Results, sign_of
+from dialac_jax.report.run import Run, sign_of
 from dialac_jax.report.run_tables import DIRECTIONS
 from dialac_jax.report.study import Study
 from dialac_jax.report.tables import interval, number, points
 from dialac_jax.stages.conditions import CLEAN, OFFLINE
-from dialac_jax.stages.evaluate import weakness
-from dialac_jax.stages.protocol import OURS
+from dialac_jax.stages.evaluate.stage import weakness
+from dialac_jax.statistics.intervals import known, mean_interval
 
 _CORRELATED = "Are Ω and G correlated?"
 _PAPER_CW = {
@@ -87,7 +87,7 @@ def _all_correlations(study: Study) -> Answer:
     return Answer(_CORRELATED, figure, details)
 
 
-def _playing(results: Results) -> Answer:
+def _playing(results: Run) -> Answer:
     own, chance = results.games["scores"], results.random_games["scores"]
     detail = (
         f"Mean score over {len(own)} games. Random play scores {points(mean_interval(chance))}."
@@ -103,7 +103,7 @@ def _playing(results: Results) -> Answer:
     )
 
 
-def _correlation(results: Results) -> Answer:
+def _correlation(results: Run) -> Answer:
     rho = results.clean.estimate("spearman")
     word = {
         1: "Yes: it is positive",
@@ -123,7 +123,7 @@ def _correlation(results: Results) -> Answer:
     )
 
 
-def _catches(runs: list[Results]) -> Answer:
+def _catches(runs: list[Run]) -> Answer:
     by_label: dict[str, list[bool]] = collections.defaultdict(list)
     for m in (m for run in runs if len(run.measured) > 1 for m in run.closed_loop):
         by_label[m.unit.label] += list(m.is_flagged)
@@ -167,7 +167,12 @@ def audit_cautions(audit: Audit) -> list[str]:
             lines.append(weak.replace("This policy", name))
         if facts["uncertifiable"]:
             lines.append(f"{name} has no certificates. {facts['uncertifiable']}")
-        if facts["units_assumed"]:
+        if side.run.is_actor:
+            lines.append(
+                f"{name} is an actor, whose logits stand in for Q-values. Q(s, a*), its "
+                "overestimation and normalised Q need true ones, and are left out."
+            )
+        elif facts["units_assumed"]:
             units = ", ".join(f"train.{key} = {value}" for key, value in facts["units"].items())
             lines.append(f"{name} does not record its training. Its returns assume {units}.")
     vanilla, robust = (
@@ -188,7 +193,7 @@ def departures(study: Study) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
-def _departures(results: Results) -> list[str]:
+def _departures(results: Run) -> list[str]:
     settings = results.evaluation["settings"]
     lines = [
         f"The agent plays a random action with probability {settings['epsilon']:g}, "

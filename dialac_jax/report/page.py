@@ -27,8 +27,8 @@ from dialac_jax.report.study_figures import study_figures
 from dialac_jax.report.study_tables import study_tables
 from dialac_jax.report.tables import Table
 from dialac_jax.report.verdicts import VERDICTS
-from dialac_jax.stages.film import FILM
-from dialac_jax.stages.workdir import file_stem
+from dialac_jax.results.workdir import file_stem
+from dialac_jax.stages.evaluate.film import FILM
 
 REPORT_FILE = "report.html"
 _SCREEN_DPI, _PRINT_DPI = 130, 220

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from dialac_jax.files import Json
+from dialac_jax.agent.pixels import GREY_LEVELS
+from dialac_jax.detection import protocol
+from dialac_jax.files import Arrays, Json
 from dialac_jax.policy import history
-from dialac_jax.qfunction import GREY_LEVELS
 from dialac_jax.report.figures import (
     BLUE,
     GREEN,
@@ -21,15 +22,14 @@ from dialac_jax.report.figures import (
     legend,
     panels,
 )
-from dialac_jax.report.results import Measured, Results
+from dialac_jax.report.run import Measured, Run
 from dialac_jax.report.tables import three_digits
-from dialac_jax.stages import protocol, traces
+from dialac_jax.results import traces
+from dialac_jax.results.traces import Unit
 from dialac_jax.stages.conditions import CLEAN
-from dialac_jax.stages.traces import Unit
-from dialac_jax.stages.workdir import Arrays
 
 
-def run_figures(results: Results) -> Iterator[Drawing]:
+def run_figures(results: Run) -> Iterator[Drawing]:
     def drawing(gallery: str, name: str, description: str, figure: Figure) -> Drawing:
         return Drawing(gallery, f"{gallery}-{name}", description, figure)
 
@@ -53,7 +53,7 @@ def run_figures(results: Results) -> Iterator[Drawing]:
             yield drawing("timeline", label, f"The monitor's score under {label}", drawn)
 
 
-def compare(ax: Any, results: Results, unit: Unit) -> None:
+def compare(ax: Any, results: Run, unit: Unit) -> None:
     """Ω against G under one condition, over clean play's."""
     arrays = results.workdir.trace(unit.trace)
     paired = "clean_advantage" in arrays
@@ -65,7 +65,7 @@ def compare(ax: Any, results: Results, unit: Unit) -> None:
         cloud(ax, traces.series(arrays), ORANGE, "perturbed")
 
 
-def scatter(results: Results, unit: Unit) -> Figure:
+def scatter(results: Run, unit: Unit) -> Figure:
     figure, axes = panels(1, (3.3, 2.8))
     compare(axes[0], results, unit)
     axes[0].set_title(f"{unit.label}\n{unit.mode.replace('_', ' ')}")

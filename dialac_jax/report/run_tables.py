@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dialac_jax.intervals import mean_interval
-from dialac_jax.report.results import Measured, Results, sign_of
+from dialac_jax.detection import protocol
+from dialac_jax.report.run import Measured, Run, sign_of
 from dialac_jax.report.tables import (
     CORRELATIONS,
     NONE,
@@ -16,13 +16,13 @@ from dialac_jax.report.tables import (
     points,
     share,
 )
-from dialac_jax.stages import protocol
 from dialac_jax.stages.conditions import CLEAN
+from dialac_jax.statistics.intervals import mean_interval
 
 DIRECTIONS = {-1: "lower", 0: "unclear", 1: "higher"}
 
 
-def scores(results: Results) -> Table:
+def scores(results: Run) -> Table:
     players = ((results.evaluation["policy"], results.games), ("random play", results.random_games))
     rows = [
         {
@@ -37,7 +37,7 @@ def scores(results: Results) -> Table:
     return Table("scores", rows)
 
 
-def closed_loop(results: Results) -> Table:
+def closed_loop(results: Run) -> Table:
     rows, clean = [], results.workdir.trace(CLEAN)["rewards"]
     for m in results.closed_loop:
         row = {"Condition": m.unit.label, "Score": points(m.estimate("score"))}
@@ -50,7 +50,7 @@ def closed_loop(results: Results) -> Table:
     return Table("closed_loop", rows)
 
 
-def offline(results: Results) -> Table:
+def offline(results: Run) -> Table:
     rows = []
     for m in results.offline:
         row = {
@@ -63,7 +63,7 @@ def offline(results: Results) -> Table:
     return Table("offline", rows)
 
 
-def strengths(results: Results) -> Table:
+def strengths(results: Run) -> Table:
     rows = []
     names = {"l1": "L1", "l2": "L2", "linf": "L∞"}
     if any(row["lpips"] is not None for m in results.measured for row in m.rows):
@@ -79,7 +79,7 @@ def strengths(results: Results) -> Table:
     return Table("perturbations", rows)
 
 
-def verdicts(results: Results) -> Table:
+def verdicts(results: Run) -> Table:
     rows = []
     for m in results.measured:
         mean, deviation = (
@@ -100,7 +100,7 @@ def verdicts(results: Results) -> Table:
     return Table("algorithm1", rows)
 
 
-def detectors(results: Results) -> Table:
+def detectors(results: Run) -> Table:
     rows = []
     for name in protocol.detector_names(results.trials.get(CLEAN, {})):
         row = {"Detector": name, **_detection(list(results.detection(name).values()))}
@@ -110,7 +110,7 @@ def detectors(results: Results) -> Table:
     return Table("detectors", rows)
 
 
-def detectors_by_condition(results: Results) -> Table:
+def detectors_by_condition(results: Run) -> Table:
     rows = [
         {"Detector": name, "Condition": label, **_detection([outcome])}
         for name in protocol.detector_names(results.trials.get(CLEAN, {}))
@@ -119,7 +119,7 @@ def detectors_by_condition(results: Results) -> Table:
     return Table("detectors_by_condition", rows)
 
 
-def run_tables(results: Results) -> list[Table]:
+def run_tables(results: Run) -> list[Table]:
     makers = scores, closed_loop, offline, strengths, verdicts, detectors, detectors_by_condition
     return [make(results) for make in makers]
 

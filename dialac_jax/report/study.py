@@ -9,15 +9,15 @@ from numpy.typing import ArrayLike
 
 from dialac_jax.errors import DialacError
 from dialac_jax.files import PathLike
-from dialac_jax.intervals import Estimate, known, mean_interval, share_interval
 from dialac_jax.policy.history import last_training
 from dialac_jax.report.published import DUEL, PRIOR
-from dialac_jax.report.results import Results, read_results
-from dialac_jax.stages import roster
-from dialac_jax.stages.jobs import THEORY
-from dialac_jax.stages.traces import Unit
+from dialac_jax.report.run import Run, read_run
+from dialac_jax.results import manifest
+from dialac_jax.results.traces import Unit
+from dialac_jax.stages.evaluate.jobs import THEORY
+from dialac_jax.statistics.intervals import Estimate, known, mean_interval, share_interval
 
-Reader = Callable[[Results], ArrayLike]
+Reader = Callable[[Run], ArrayLike]
 
 
 class Group(NamedTuple):
@@ -25,14 +25,14 @@ class Group(NamedTuple):
 
     game: str
     label: str
-    runs: list[Results]
+    runs: list[Run]
 
     @property
     def name(self) -> str:
         return f"{self.game} ({self.label})" if self.label else self.game
 
     @property
-    def first(self) -> Results:
+    def first(self) -> Run:
         return self.runs[0]
 
     @property
@@ -46,7 +46,7 @@ class Group(NamedTuple):
         return kinds.get((head, bool(trained["priority_exponent"])))
 
     @property
-    def policies(self) -> list[Results]:
+    def policies(self) -> list[Run]:
         """A run for each training seed. One policy evaluated under several seeds counts once."""
         return list({run.evaluation["policy_digest"]: run for run in self.runs}.values())
 
@@ -97,10 +97,10 @@ class Study(NamedTuple):
 
     folder: Path
     groups: list[Group]
-    statuses: list[roster.Status]
+    statuses: list[manifest.Status]
 
     @property
-    def runs(self) -> list[Results]:
+    def runs(self) -> list[Run]:
         return [run for group in self.groups for run in group.runs]
 
     @property
@@ -114,7 +114,7 @@ class Study(NamedTuple):
         lines = [
             f"{status.entry.name} is missing: {status.state}. {status.detail}".strip()
             for status in self.statuses
-            if status.state != roster.DONE
+            if status.state != manifest.DONE
         ]
         for name in self.runs[0].record["versions"]:
             users: dict[str, list[str]] = {}
@@ -128,13 +128,13 @@ class Study(NamedTuple):
 
 def read_study(path: PathLike) -> Study:
     folder = Path(path).expanduser()
-    if not (folder / roster.ROSTER).exists():
-        results = read_results(folder)
+    if not (folder / manifest.MANIFEST).exists():
+        results = read_run(folder)
         return Study(folder, [Group(results.evaluation["game"], "", [results])], [])
-    statuses = roster.statuses(folder, roster.read_roster(folder))
-    groups: dict[tuple[str, str], list[Results]] = {}
-    for entry in (status.entry for status in statuses if status.state == roster.DONE):
-        groups.setdefault((entry.game, entry.label), []).append(read_results(folder / entry.name))
+    statuses = manifest.statuses(folder, manifest.read_manifest(folder))
+    groups: dict[tuple[str, str], list[Run]] = {}
+    for entry in (status.entry for status in statuses if status.state == manifest.DONE):
+        groups.setdefault((entry.game, entry.label), []).append(read_run(folder / entry.name))
     if not groups:
         raise DialacError(f"No job is done yet. See `dialac status --workdir {folder}`.")
     return Study(folder, [Group(*key, runs) for key, runs in groups.items()], statuses)

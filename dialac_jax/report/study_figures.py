@@ -25,9 +25,9 @@ from dialac_jax.report.figures import (
 )
 from dialac_jax.report.run_figures import compare
 from dialac_jax.report.study import Group, Study
-from dialac_jax.stages import traces
+from dialac_jax.results import traces
 from dialac_jax.stages.conditions import CLEAN, OFFLINE
-from dialac_jax.stages.jobs import THEORY
+from dialac_jax.stages.evaluate.jobs import THEORY
 
 MOST_PANELS = 12
 _BARS, _BINS = 20, 80

@@ -6,18 +6,18 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import scipy.stats
 
-from dialac_jax.intervals import Estimate, known
 from dialac_jax.policy.history import trained_steps, training_curve
 from dialac_jax.report import published
 from dialac_jax.report.claims import CLAIMS
 from dialac_jax.report.published import DUEL, PRIOR
-from dialac_jax.report.results import Results
+from dialac_jax.report.run import Run
 from dialac_jax.report.study import Group, Study
 from dialac_jax.report.tables import CORRELATIONS, NONE, Table, interval, number, points, share
-from dialac_jax.stages.conditions import CLEAN, CLOSED_LOOP, NATURAL, OFFLINE
-from dialac_jax.stages.controls import CORNERS, FACTORS
-from dialac_jax.stages.jobs import THEORY
-from dialac_jax.stages.traces import Unit
+from dialac_jax.results.traces import Unit
+from dialac_jax.stages.conditions import CLEAN, CLOSED_LOOP, OFFLINE
+from dialac_jax.stages.evaluate.controls import CORNERS, FACTORS
+from dialac_jax.stages.evaluate.jobs import THEORY
+from dialac_jax.statistics.intervals import Estimate, known
 
 Row = dict[str, str]
 
@@ -170,7 +170,7 @@ def _controls(group: Group) -> Row:
     return {"Game": group.name} | cells | {"Along training": interval(along)}
 
 
-def _along_training(run: Results) -> float:
+def _along_training(run: Run) -> float:
     """The rank correlation of ρ and the score over the validations."""
     curve = [(p["spearman"], p["score"]) for p in training_curve(run.history) if p["spearman"]]
     if len(curve) < 3 or not np.ptp(curve, axis=0).all():
@@ -180,7 +180,7 @@ def _along_training(run: Results) -> float:
 
 
 def _attacks(group: Group, mode: str) -> list[Unit]:
-    return [unit for unit in group.units(mode) if unit.function not in NATURAL]
+    return [unit for unit in group.units(mode) if not unit.is_shift]
 
 
 def _noise_control(group: Group) -> list[Row]:

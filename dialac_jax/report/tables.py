@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dialac_jax.intervals import Estimate, known
+from dialac_jax.statistics.intervals import Estimate, known
 
 UNDETERMINED, NONE = "undetermined", "–"
 CORRELATIONS = {"spearman": "Spearman ρ", "kendall": "Kendall τ-b", "pearson": "Pearson r"}

@@ -3,22 +3,24 @@
 import functools
 import hashlib
 import inspect
+import marshal
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
 from dialac_jax import attacks, shifts
+from dialac_jax.agent.agent import Agent
+from dialac_jax.envs.interface import Environment
 from dialac_jax.errors import DialacError, check_choice, check_range, unknown
 from dialac_jax.files import Json
-from dialac_jax.perturbation import Perturbation
-from dialac_jax.play.rollout import rollout
-from dialac_jax.policy.policy import Policy
-from dialac_jax.qfunction import is_image
+from dialac_jax.keys import key_from_seed
+from dialac_jax.perturbation import Perturbation, perturb
+from dialac_jax.play.episode import Episode
+from dialac_jax.play.loop import play
 
 CLEAN = "clean"
 CLOSED_LOOP, OFFLINE = MODES = "closed_loop", "offline"
@@ -29,7 +31,7 @@ _PLAY_SETTINGS = {"start_step": 0, "share": 1.0, "max_steps": None}
 class Fitted(NamedTuple):
     """A perturbation that must first see the policy and some clean states."""
 
-    fit: Callable[[Policy, np.ndarray], Perturbation]
+    fit: Callable[[Agent, np.ndarray], Perturbation]
 
 
 def mask(path: str = "", scale: float = 1.0, uint8: bool = False) -> Perturbation:
@@ -46,9 +48,9 @@ def universal(epsilon: float | None = None, steps: int = 200, uint8: bool = Fals
     attacks.Ball.checked(epsilon, uint8)
     check_range("steps", steps, 1, whole=True)
 
-    def fit(policy: Policy, states: np.ndarray) -> Perturbation:
+    def fit(agent: Agent, states: np.ndarray) -> Perturbation:
         pattern = attacks.universal(
-            jax.random.key(0), policy, states, epsilon, steps=steps, uint8=uint8
+            key_from_seed(0), agent, states, epsilon, steps=steps, uint8=uint8
         )
         return shifts.mask(pattern, uint8=uint8)
 
@@ -70,7 +72,6 @@ SHIFTS = (shifts.blur, shifts.brightness_contrast, shifts.dct, shifts.noise, mas
 BUILT_IN: dict[str, Callable[..., Any]] = {
     factory.__name__: factory for factory in (*ATTACKS, *SHIFTS)
 }
-NATURAL = tuple(factory.__name__ for factory in SHIFTS)
 
 
 def condition(
@@ -82,16 +83,27 @@ def condition(
         function: the name of one of our attacks or shifts, or your own factory of one.
         modes: "closed_loop" acts on what it sees, and "offline" perturbs states of clean play.
         **settings: the factory's, and for closed loop `start_step`, `share` and a lower
-            `max_steps`. Give one of them a tuple of values to run several strengths.
+            `max_steps`. Where the factory has a parameter of such a name, that is the factory's,
+            and ours starts with `play_`. Give one a tuple of values to run several strengths.
     """
-    entry = {"function": function, "modes": modes, **_PLAY_SETTINGS}
-    entry |= default_settings(_factory(function))
+    function = next((name for name, ours in BUILT_IN.items() if ours is function), function)
+    factory = _factory(function)
+    defaults = default_settings(factory)
+    for name in defaults.keys() & {"function", "modes", "source_digest"}:
+        raise DialacError(f"{describe_function(factory)} must not have a parameter named {name}.")
+    entry: Json = {"function": function, "modes": modes}
+    entry |= {key: _PLAY_SETTINGS[name] for name, key in _play_keys(defaults).items()} | defaults
     for name in settings.keys() - entry.keys():
         raise unknown(f"setting of {function}", name, entry)
-    if callable(function) and function not in BUILT_IN.values():
+    if callable(function):
         # Taken now, since a sweep's job gets this code and its file may have changed by then.
-        entry["source_digest"] = _file_digest(inspect.getfile(getattr(function, "func", function)))
+        entry["source_digest"] = _source_digest(getattr(function, "func", function))
     return ConfigDict(entry | settings, type_safe=False)
+
+
+def _play_keys(factory_settings: Json) -> dict[str, str]:
+    """What each of play's settings is called in an entry."""
+    return {name: f"play_{name}" if name in factory_settings else name for name in _PLAY_SETTINGS}
 
 
 def default_settings(factory: Callable[..., Any]) -> Json:
@@ -113,11 +125,21 @@ class Condition(NamedTuple):
 
     @property
     def strength(self) -> Any:
-        return {**self.settings, **self.play}[self.swept] if self.swept else None
+        return self.entry[self.swept] if self.swept else None
 
-    def made_for(self, policy: Policy, clean_states: Callable[[], np.ndarray]) -> Perturbation:
+    @property
+    def entry(self) -> Json:
+        """The factory's settings and play's, under the names that the config gives them."""
+        keys = _play_keys(self.settings)
+        return self.settings | {keys[name]: value for name, value in self.play.items()}
+
+    @property
+    def is_shift(self) -> bool:
+        return isinstance(self.perturbation, shifts.Shift)
+
+    def made_for(self, agent: Agent, clean_states: Callable[[], np.ndarray]) -> Perturbation:
         made = self.perturbation
-        return made.fit(policy, clean_states()) if isinstance(made, Fitted) else made
+        return made.fit(agent, clean_states()) if isinstance(made, Fitted) else made
 
 
 def read_conditions(entries: Mapping[str, Any], prefix: str = "conditions") -> list[Condition]:
@@ -132,7 +154,7 @@ def read_conditions(entries: Mapping[str, Any], prefix: str = "conditions") -> l
     return conditions
 
 
-def applicable(conditions: list[Condition], policy: Policy) -> tuple[list[Condition], list[str]]:
+def applicable(conditions: list[Condition], agent: Agent) -> tuple[list[Condition], list[str]]:
     """Leaves out those that need an image or a budget, with a note for each. Others must fit."""
     kept, notes = [], {}
     for c in conditions:
@@ -141,26 +163,26 @@ def applicable(conditions: list[Condition], policy: Policy) -> tuple[list[Condit
             attacks.fgsm, c.settings.get("epsilon"), uint8=c.settings.get("uint8", False)
         )
         made = stand_in() if isinstance(c.perturbation, Fitted) else c.perturbation
+        is_picture = agent.spec.is_image and agent.spec.is_pixels
         try:
-            if c.source_digest or not is_image(policy.obs_shape):  # Ours all fit an image.
-                jax.eval_shape(made, jax.random.key(0), policy, jnp.zeros(policy.obs_shape))
+            if c.source_digest or not is_picture:  # Ours all fit a picture.
+                obs = jax.ShapeDtypeStruct(agent.spec.shape, agent.dtype)
+                jax.eval_shape(functools.partial(perturb, made, agent), obs, key_from_seed(0))
             kept.append(c)
         except DialacError as error:
-            if is_image(policy.obs_shape):
+            if is_picture:
                 raise DialacError(f"conditions.{c.name}: {error}") from None
             notes[c.name] = f"{c.name} is left out: {error}"
     return kept, list(notes.values())
 
 
-def fitting_states(policy: Policy, **play: Any) -> np.ndarray:
+def fitting_states(agent: Agent, env: Environment, **fields: Any) -> np.ndarray:
     """Clean states for a `Fitted` perturbation, from episodes that it is never judged on."""
-    play |= {
-        "episodes": _FITTING_EPISODES,
-        "purpose": "calibration",
-        "keep_obs": True,
-        "measure": None,
-    }
-    return np.concatenate(rollout(policy, **play).obs or [])
+    episodes = [
+        Episode(purpose="calibration", index=i, keep_obs=True, **fields)
+        for i in range(_FITTING_EPISODES)
+    ]
+    return np.concatenate([played.obs for played in play(agent, env, episodes, measure=None)])
 
 
 def describe_function(function: Callable[..., Any]) -> str:
@@ -195,32 +217,38 @@ def _expand(name: str, entry: Json) -> list[Condition]:
     ]
     if len(listed) > 1:
         raise DialacError(f"only one setting may list strengths, not {' and '.join(listed)}.")
-    swept, conditions = listed[0] if listed else None, []
-    for values in (
-        [entry | {swept: value} for value in dict.fromkeys(entry[swept])]
-        if swept
-        else [dict(entry)]
-    ):
-        play = {key: values.pop(key, default) for key, default in _PLAY_SETTINGS.items()}
-        if play["max_steps"] is not None:
-            check_range("max_steps", play["max_steps"], 1, whole=True)
-        check_range("start_step", play["start_step"], 0, whole=True)
-        check_range("share", play["share"], 0, 1)
-        for key in values.keys() - defaults.keys():
-            raise unknown("setting", key, defaults)
-        for key in (
-            k
-            for k, default in defaults.items()
-            if isinstance(default, bool) and not isinstance(values.get(k, default), bool)
-        ):
-            raise DialacError(f"{key} must be true or false, not {values[key]!r}.")
-        made, label = (
-            factory(**values),
-            function if isinstance(function, str) else describe_function(function),
-        )
-        digest = _file_digest(values["path"]) if factory is mask else code_digest
-        conditions.append(Condition(name, label, modes, values, play, swept, made, digest))
+    swept = listed[0] if listed else None
+    label = function if isinstance(function, str) else describe_function(function)
+    strengths = [{swept: value} for value in dict.fromkeys(entry[swept])] if swept else [{}]
+    conditions = []
+    for strength in strengths:
+        settings, timing = _split_settings(entry | strength, defaults)
+        made = factory(**settings)
+        digest = _file_digest(settings["path"]) if factory is mask else code_digest
+        conditions.append(Condition(name, label, modes, settings, timing, swept, made, digest))
     return conditions if modes else []
+
+
+def _split_settings(entry: Json, defaults: Json) -> tuple[Json, Json]:
+    """The factory's and play's, both checked."""
+    keys = _play_keys(defaults)
+    timing: Json = {name: entry.get(key, _PLAY_SETTINGS[name]) for name, key in keys.items()}
+    Episode(**timing)
+    settings = {key: value for key, value in entry.items() if key not in keys.values()}
+    for key, value in settings.items():
+        if key not in defaults:
+            raise unknown("setting", key, defaults)
+        if isinstance(defaults[key], bool) and not isinstance(value, bool):
+            raise DialacError(f"{key} must be true or false, not {value!r}.")
+    return settings, timing
+
+
+def _source_digest(function: Callable[..., Any]) -> str:
+    """Of its file, or of its code where it has none, as in a notebook."""
+    path = inspect.getfile(function)
+    if Path(path).is_file():
+        return _file_digest(path)
+    return hashlib.sha256(marshal.dumps(function.__code__)).hexdigest()[:16]
 
 
 def _file_digest(path: str) -> str:

@@ -14,11 +14,11 @@ import numpy as np
 from flax import traverse_util
 from ml_collections import ConfigDict
 
-from dialac_jax.detection.calibration import fitting_count
+from dialac_jax.agent.preprocessing import Preprocessing
+from dialac_jax.detection.protocol import DiagnoseSettings
 from dialac_jax.errors import DialacError, check_fields, check_range, ranged, unknown
 from dialac_jax.files import Json
 from dialac_jax.policy.network import Architecture
-from dialac_jax.policy.policy import Preprocessing
 from dialac_jax.policy.reader import ImportOptions
 from dialac_jax.stages.conditions import (
     CLOSED_LOOP,
@@ -50,23 +50,6 @@ class EvaluateSettings:
 
 
 @dataclasses.dataclass(frozen=True)
-class DiagnoseSettings:
-    tolerance: float = ranged(3.0, 0)  # Algorithm 1's k.
-    monitor: bool = True
-    false_alarm_rate: float = ranged(0.05, 1e-4, 0.5)
-    calibration_episodes: int = ranged(60, 5, 100_000)
-    clean_episodes: int = ranged(16, 1, 100_000)
-    perturbed_episodes: int = ranged(8, 1, 100_000)
-    max_steps: int = ranged(700, 7, 1_000_000)  # Onsets lie from a seventh to six sevenths of it.
-    deadline_steps: int = ranged(64, 1)
-
-    def __post_init__(self) -> None:
-        check_fields(self, "diagnose.")
-        if self.monitor:
-            fitting_count(self.calibration_episodes, self.false_alarm_rate)
-
-
-@dataclasses.dataclass(frozen=True)
 class AuditSettings:
     enabled: bool = False
     epsilons: tuple[float, ...] = tuple(2.0**power / 255 for power in range(-6, 3))  # To certify.
@@ -81,14 +64,13 @@ class AuditSettings:
 
 _SECTIONS: dict[str, Any] = {
     "network": SMALL_NETWORK,
-    "preprocessing": Preprocessing(),
     "imported": ImportOptions(),
     "train": TrainSettings(),
     "evaluate": EvaluateSettings(),
     "diagnose": DiagnoseSettings(),
     "audit": AuditSettings(),
 }
-TRAINING_SECTIONS = ("network", "preprocessing", "train")
+TRAINING_SECTIONS = ("network", "train")
 _CONDITION_SECTIONS = ("conditions", "monitor_conditions")
 _OPEN_IN_SWEEP = ("variants", "settings", "slurm")
 NATURE_NETWORK = dataclasses.asdict(Architecture())
@@ -97,10 +79,12 @@ NATURE_NETWORK = dataclasses.asdict(Architecture())
 def default_config() -> ConfigDict:
     """What every experiment file starts from. It is locked, but for adding conditions or sweeps."""
     config = ConfigDict(
-        {"game": "", "policy": "", "start_from": "", "always_train": False, "seed": 0}
+        {"game": "", "env": "", "policy": "", "start_from": "", "always_train": False, "seed": 0}
     )
     for name, defaults in _SECTIONS.items():
         config[name] = ConfigDict(dataclasses.asdict(defaults))
+    # None keeps the agent's own, so that a value which is given is always applied.
+    config.preprocessing = ConfigDict(dict.fromkeys(dataclasses.asdict(Preprocessing())))
     config.sweep = ConfigDict({"games": (), "seeds": (), **{name: {} for name in _OPEN_IN_SWEEP}})
     config.lock()
     for name in _OPEN_IN_SWEEP:
@@ -120,11 +104,11 @@ def default_config() -> ConfigDict:
 
 
 class Experiment(NamedTuple):
-    """A config, checked and typed."""
+    """A config, checked and typed. `preprocessing` holds only the fields that it changes."""
 
     config: Json
     network: Architecture
-    preprocessing: Preprocessing
+    preprocessing: Json
     imported: ImportOptions
     train: TrainSettings
     evaluate: EvaluateSettings
@@ -199,7 +183,20 @@ def resolve(config: ConfigDict | Json, overrides: Mapping[str, Any] = {}) -> Exp
     nested |= traverse_util.unflatten_dict(conditions)
     typed: Any = {name: _section(name, nested[name]) for name in _SECTIONS}
     typed |= {name: read_conditions(nested[name], name) for name in _CONDITION_SECTIONS}
-    return Experiment(_plain(nested), **typed)
+    return Experiment(
+        _plain(nested), preprocessing=_preprocessing(nested["preprocessing"]), **typed
+    )
+
+
+def _preprocessing(values: Json) -> Json:
+    usual = Preprocessing()
+    changes = {
+        name: _like(f"preprocessing.{name}", value, getattr(usual, name))
+        for name, value in values.items()
+        if value is not None
+    }
+    Preprocessing(**changes)
+    return changes
 
 
 @functools.cache

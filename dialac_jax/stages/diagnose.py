@@ -3,30 +3,28 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from dialac_jax import files
 from dialac_jax.batching import stack_padded
-from dialac_jax.detection import Series, algorithm1, save_monitor
+from dialac_jax.detection import Series, algorithm1, protocol, save_monitor
 from dialac_jax.detection.calibration import NothingToMonitor
 from dialac_jax.errors import DialacError
 from dialac_jax.files import Json
-from dialac_jax.play.environment import Game
-from dialac_jax.policy.policy import Policy
-from dialac_jax.qfunction import is_image
-from dialac_jax.stages import protocol, traces
+from dialac_jax.play.episode import Episode
+from dialac_jax.play.subject import Subject
+from dialac_jax.results import traces
+from dialac_jax.results.workdir import DIAGNOSIS, EVALUATION, Workdir, digest
 from dialac_jax.stages.conditions import CLEAN, OFFLINE, Condition, applicable
 from dialac_jax.stages.config import Experiment
-from dialac_jax.stages.jobs import CALIBRATION
-from dialac_jax.stages.terminal import progress_bar, say
-from dialac_jax.stages.workdir import DIAGNOSIS, EVALUATION, Workdir, digest
+from dialac_jax.stages.evaluate.jobs import CALIBRATION
+from dialac_jax.terminal import progress_bar, say
 
 MONITOR_FILE = "monitor.safetensors"
 
 
-def diagnose(experiment: Experiment, game: Game, policy: Policy, workdir: Workdir) -> None:
+def diagnose(experiment: Experiment, subject: Subject, workdir: Workdir) -> None:
     evaluation = workdir.read(EVALUATION)
-    if evaluation["policy_digest"] != policy.digest():
+    if evaluation["policy_digest"] != subject.digest:
         raise DialacError(
             f"{workdir.path} holds the evaluation of another policy. Run `dialac evaluate` first."
         )
@@ -46,9 +44,7 @@ def diagnose(experiment: Experiment, game: Game, policy: Policy, workdir: Workdi
     trials, notes = [], []
     try:
         trials = (
-            _monitor_trials(experiment, game, policy, workdir)
-            if experiment.diagnose.monitor
-            else []
+            _monitor_trials(experiment, subject, workdir) if experiment.diagnose.monitor else []
         )
     except NothingToMonitor as error:
         say(note := f"There is no monitor: {error}")
@@ -82,18 +78,12 @@ def _algorithm1_verdicts(
     return verdicts
 
 
-def _monitor_trials(
-    experiment: Experiment, game: Game, policy: Policy, workdir: Workdir
-) -> list[Json]:
+def _monitor_trials(experiment: Experiment, subject: Subject, workdir: Workdir) -> list[Json]:
+    agent, env = subject.agent, subject.env
     settings = dataclasses.replace(
-        experiment.diagnose, max_steps=min(experiment.diagnose.max_steps, game.max_steps)
+        experiment.diagnose, max_steps=min(experiment.diagnose.max_steps, env.max_steps)
     )
-    shared = {
-        "policy": policy.digest(),
-        "game": game.name,
-        "seed": experiment.seed,
-        "epsilon": experiment.evaluate.epsilon,
-    }
+    shared = subject.identity | {"seed": experiment.seed, "epsilon": experiment.evaluate.epsilon}
     shared |= {
         name: getattr(settings, name)
         for name in ("false_alarm_rate", "calibration_episodes", "max_steps")
@@ -101,51 +91,50 @@ def _monitor_trials(
 
     @functools.cache
     def calibrated() -> protocol.Protocol:
-        with progress_bar(
-            "monitor: calibration", settings.calibration_episodes * settings.max_steps
-        ) as bar:
-            play = {"epsilon": experiment.evaluate.epsilon, "progress": bar.update}
-            made = protocol.Protocol(policy, settings, experiment.seed, play=play)
-        save_monitor(made.monitors[protocol.OURS], workdir.path / MONITOR_FILE)
+        total = settings.calibration_episodes * settings.max_steps
+        with progress_bar("monitor: calibration", total) as bar:
+            made = protocol.Protocol(
+                agent,
+                env,
+                settings,
+                experiment.seed,
+                epsilon=shared["epsilon"],
+                progress=bar.update,
+            )
+        ours = made.monitors[protocol.OURS].replace(policy_digest=subject.digest)
+        save_monitor(ours, workdir.path / MONITOR_FILE)
         return made
 
-    def trial(label: str, inputs: Json, total: int, play: Callable[..., protocol.Trial]) -> Json:
+    def trial(
+        label: str, inputs: Json, listing: Callable[[protocol.Protocol], list[Episode]]
+    ) -> Json:
         name = f"monitor-{label}"
         if not (workdir.holds(name, shared | inputs) and (workdir.path / MONITOR_FILE).exists()):
             workdir.outdate(DIAGNOSIS)
             made = calibrated()
-            with progress_bar(f"monitor: {label}", total * settings.max_steps) as bar:
+            episodes = listing(made)
+            with progress_bar(f"monitor: {label}", sum(e.max_steps or 0 for e in episodes)) as bar:
                 workdir.make(
-                    name, shared | inputs, lambda: made.scored(play(made, progress=bar.update))
+                    name, shared | inputs, lambda: made.scored(made.trial(episodes, bar.update))
                 )
-                bar.update(bar.total - bar.n)
         return {"trace": name, "label": label}
 
-    def perturbed(c: Condition, made: protocol.Protocol, **options: Any) -> protocol.Trial:
-        return made.perturbed_trial(
-            c.made_for(policy, lambda: made.clean_states), share=c.play["share"], **options
-        )
+    def perturbed(c: Condition, made: protocol.Protocol) -> list[Episode]:
+        perturbation = c.made_for(agent, lambda: made.clean_states)
+        return made.perturbed_episodes(perturbation, share=c.play["share"])
 
-    trials = [
-        trial(
-            CLEAN,
-            {"episodes": settings.clean_episodes},
-            settings.clean_episodes,
-            protocol.Protocol.clean_trial,
-        )
-    ]
-    # A vector has no grey levels, so it is tried with the experiment's own conditions.
-    listed = experiment.monitor_conditions if is_image(policy.obs_shape) else experiment.conditions
-    for c in applicable(listed, policy)[0]:
+    trials = [trial(CLEAN, {"episodes": settings.clean_episodes}, protocol.Protocol.clean_episodes)]
+    # Only pixels have grey levels. Anything else is tried with the experiment's own conditions.
+    listed = experiment.monitor_conditions if agent.spec.is_pixels else experiment.conditions
+    for c in applicable(listed, agent)[0]:
         inputs = {
             "function": c.function,
             "settings": c.settings,
             "source": c.source_digest,
             "share": c.play["share"],
+            "episodes": settings.perturbed_episodes,
+            "deadline": settings.deadline_steps,
         }
-        inputs |= {"episodes": settings.perturbed_episodes, "deadline": settings.deadline_steps}
         label = traces.Unit("", c.name, "", c.function, c.swept, c.strength).label
-        trials.append(
-            trial(label, inputs, settings.perturbed_episodes, functools.partial(perturbed, c))
-        )
+        trials.append(trial(label, inputs, functools.partial(perturbed, c)))
     return trials

@@ -8,20 +8,18 @@ import signal
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import submitit
 
 from dialac_jax.errors import DialacError, check_range
 from dialac_jax.host import usable_cores
-from dialac_jax.play.environment import find_game
-from dialac_jax.stages import roster
-from dialac_jax.stages.roster import FAILED, WAITING
-from dialac_jax.stages.terminal import duration, say
-from dialac_jax.stages.workdir import CONFIG
+from dialac_jax.results import manifest
+from dialac_jax.results.manifest import DONE, FAILED, WAITING
+from dialac_jax.results.workdir import CONFIG
 from dialac_jax.sweep.plan import Job, Plan
-from dialac_jax.sweep.worker import Seat, Task, seats
-from dialac_jax.training.replay import replay_bytes
+from dialac_jax.sweep.worker import Allocation, Task, allocations
+from dialac_jax.terminal import duration, say
 
 LOGS = "logs"
 _SLURM = {"job_name": "dialac", "time": 240, "cpus_per_task": 2}
@@ -30,6 +28,12 @@ _NO_LIMIT_MINUTES = 10**7
 _JOB_BYTES = 3e9  # Besides replay.
 _POLL_SECONDS = 0.2
 _STDERR = 2
+
+
+class _Running(NamedTuple):
+    job: Job
+    allocation: Allocation
+    handle: Any
 
 
 def shard_of(jobs: list[Job], shard: str) -> list[Job]:
@@ -47,24 +51,26 @@ def run_locally(plan: Plan, folder: Path, jobs: list[Job], workers: int | None =
     if workers is not None:
         check_range("workers", workers, 1, whole=True)
     waiting = _begin(plan, folder, jobs)
-    free = seats(workers, len(waiting), _most_bytes(waiting))
+    free = allocations(workers, len(waiting), _most_bytes(waiting))
     if waiting:
         say(f"Running {len(waiting)} jobs, {len(free)} at a time. Progress is in {folder / LOGS}.")
     executor = submitit.LocalExecutor(folder.resolve() / LOGS)
     executor.update_parameters(timeout_min=_NO_LIMIT_MINUTES, stderr_to_stdout=True)
-    running: list[tuple[Job, Seat, Any]] = []
+    running: list[_Running] = []
     with _cancelling(running):
         while waiting or running:
-            # Another launcher may have taken a job meanwhile.
-            if waiting and free and _unfinished(folder, [job := waiting.pop(0)]):
-                with _pinned((seat := free.pop(0)).cores), _errors_to(folder / LOGS / "errors.log"):
-                    submitted = executor.submit(_task(job, folder, seat.environment))
-                running.append((job, seat, submitted))
-                _note_submission(folder, job, submitted)
-            for ended in [item for item in running if item[2].done()]:
+            if waiting and free:
+                job = waiting.pop(0)
+                if _unfinished(folder, [job]):  # Another launcher may have taken it meanwhile.
+                    allocation = free.pop(0)
+                    with _pinned(allocation.cores), _errors_to(folder / LOGS / "errors.log"):
+                        handle = executor.submit(_task(job, folder, allocation.environment))
+                    running.append(_Running(job, allocation, handle))
+                    _note_submission(folder, job, handle)
+            for ended in [each for each in running if each.handle.done()]:
                 running.remove(ended)
-                free.append(ended[1])
-                (status,) = roster.statuses(folder, [ended[0].entry])
+                free.append(ended.allocation)
+                (status,) = manifest.statuses(folder, [ended.job.entry])
                 outcome = status.detail or f"It took {duration(status.seconds)}."
                 say(f"{status.entry.name}: {status.state}. {outcome}")
             time.sleep(_POLL_SECONDS * bool(running))
@@ -95,34 +101,37 @@ def submit_to_slurm(plan: Plan, folder: Path) -> None:
 
 def _most_bytes(jobs: list[Job]) -> float:
     """The memory that the hungriest job needs."""
-    training = (job for job in jobs if not job.policy_file)
-    replays = (replay_bytes(find_game(job.entry.game), job.experiment.train) for job in training)
-    return _JOB_BYTES + max(replays, default=0)
+    return _JOB_BYTES + max((job.replay_bytes for job in jobs), default=0)
 
 
 def _begin(plan: Plan, folder: Path, jobs: list[Job]) -> list[Job]:
     if (folder / CONFIG).exists():
         raise DialacError(f"{folder} holds one run. Choose another work directory for a sweep.")
-    roster.read_note(folder / roster.ROSTER)  # Refuses another program's file of that name.
-    roster.write_roster(folder, [job.entry for job in plan.jobs])
+    manifest.read_note(folder / manifest.MANIFEST)  # Refuses another program's file of that name.
+    manifest.write_manifest(folder, [job.entry for job in plan.jobs])
+    now = manifest.statuses(folder, [job.entry for job in jobs])
+    for job, status in zip(jobs, now, strict=True):
+        # Its weights may have changed behind the same name. If not, it reuses all its traces.
+        if job.runs_users_code and status.state == DONE:
+            _task(job, folder, {}).note(WAITING)
     return _unfinished(folder, jobs)
 
 
 def _unfinished(folder: Path, jobs: list[Job]) -> list[Job]:
-    now = roster.statuses(folder, [job.entry for job in jobs])
+    now = manifest.statuses(folder, [job.entry for job in jobs])
     return [job for job, status in zip(jobs, now, strict=True) if status.state in (WAITING, FAILED)]
 
 
 def _task(job: Job, folder: Path, environment: dict[str, str]) -> Task:
     own = folder.resolve() / job.entry.name
     task = Task(own, job.entry.inputs, job.config, job.overrides, environment)
-    task.note(roster.QUEUED)
+    task.note(manifest.QUEUED)
     return task
 
 
 def _note_submission(folder: Path, job: Job, submitted: Any, **more: str) -> None:
     log = f"{LOGS}/{submitted.paths.stdout.name}"
-    roster.write_note(folder / job.entry.name / roster.SUBMISSION, {"log": log, **more})
+    manifest.write_note(folder / job.entry.name / manifest.SUBMISSION, {"log": log, **more})
 
 
 @contextlib.contextmanager
@@ -149,7 +158,7 @@ def _errors_to(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _cancelling(running: list[tuple[Job, Seat, Any]]) -> Iterator[None]:
+def _cancelling(running: list[_Running]) -> Iterator[None]:
     """Stops the workers when the launcher stops. SIGTERM, as Kubernetes sends, acts as Ctrl-C."""
     # Workers are cancelled by SIGINT, which they would ignore under a shell's background job.
     stops = signal.SIGTERM, signal.SIGINT
@@ -159,7 +168,7 @@ def _cancelling(running: list[tuple[Job, Seat, Any]]) -> Iterator[None]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-        for _, _, submitted in running:
-            submitted.cancel()
-        while not all(submitted.done() for _, _, submitted in running):
+        for each in running:
+            each.handle.cancel()
+        while not all(each.handle.done() for each in running):
             time.sleep(_POLL_SECONDS)

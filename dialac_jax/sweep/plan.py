@@ -5,7 +5,6 @@ import contextlib
 import hashlib
 import itertools
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,13 +14,18 @@ from ml_collections import ConfigDict
 
 import dialac_jax
 from dialac_jax import files
+from dialac_jax.agent.preprocessing import Preprocessing
+from dialac_jax.envs.interface import Environment
+from dialac_jax.envs.resolve import find_game
 from dialac_jax.errors import DialacError, unknown
 from dialac_jax.files import Json
-from dialac_jax.play.environment import Game, find_game
+from dialac_jax.names import folder_name
 from dialac_jax.policy.network import Architecture
 from dialac_jax.policy.reader import find_bundled, locate_policy
+from dialac_jax.references import as_reference
 from dialac_jax.report.published import GAMES as PAPER_GAMES
-from dialac_jax.stages import cost
+from dialac_jax.results.manifest import Entry
+from dialac_jax.results.workdir import digest
 from dialac_jax.stages.config import (
     TRAINING_SECTIONS,
     Experiment,
@@ -31,33 +35,69 @@ from dialac_jax.stages.config import (
     parse_value,
     resolve,
 )
-from dialac_jax.stages.roster import Entry
-from dialac_jax.stages.workdir import digest
+from dialac_jax.sweep.cost import evaluation_cost
+from dialac_jax.training import cost
+from dialac_jax.training.replay import replay_bytes
 
 MOST_JOBS = 10_000
 _START_SECONDS = 45  # Importing, compiling and the report.
 _PREFIX, _SOURCES = "sweep.", ("policy", "start_from")
 
 
+class _Game(NamedTuple):
+    """A user's own environment is known only by its reference: making one may take a device."""
+
+    name: str
+    reference: str = ""
+
+
 class Job(NamedTuple):
-    """One combination. `config` and `overrides` are what `run_stages` takes."""
+    """One combination. `config` and `overrides` are what `run_stages` takes.
+
+    Attributes:
+        policy: a file or a `module:function`, or empty where the job trains one.
+    """
 
     entry: Entry
     config: Json
     overrides: Json
     experiment: Experiment
-    policy_file: Path | None  # None where it trains one.
+    policy: str
 
     @property
-    def core_seconds(self) -> float:
-        game, network = find_game(self.entry.game), self.experiment.network
-        costs = [cost.evaluation_cost(self.experiment, game)]
-        if self.policy_file:
+    def runs_users_code(self) -> bool:
+        """Only the job itself can then tell whether its agent and environment are as they were."""
+        return bool(self.overrides["env"] or as_reference(self.policy))
+
+    @property
+    def policy_label(self) -> str:
+        reference = as_reference(self.policy)
+        return reference.label if reference else Path(self.policy).stem
+
+    @property
+    def core_seconds(self) -> float | None:
+        """None for a user's own code."""
+        if self.runs_users_code:
+            return None
+        env, network = self._env, self.experiment.network
+        costs = [evaluation_cost(self.experiment, env)]
+        if self.policy:
             # Another library's checkpoint is taken to hold the Nature network.
-            network = Architecture(**_description(self.policy_file).get("architecture", {}))
+            network = Architecture(**_description(Path(self.policy)).get("architecture", {}))
         else:
-            costs += [cost.training_cost(self.experiment.train, game, self.experiment.train.steps)]
-        return _START_SECONDS + sum(c.seconds(game, network, 1, cost.CORE_FLOPS) for c in costs)
+            costs += [cost.training_cost(self.experiment.train, env, self.experiment.train.steps)]
+        return _START_SECONDS + sum(c.seconds(env, network, 1, cost.CORE_FLOPS) for c in costs)
+
+    @property
+    def replay_bytes(self) -> int:
+        is_known = not (self.policy or self.runs_users_code)
+        return replay_bytes(self._env, self.experiment.train) if is_known else 0
+
+    @property
+    def _env(self) -> Environment:
+        return find_game(self.entry.game).preprocessed(
+            Preprocessing(**self.experiment.preprocessing)
+        )
 
 
 class Plan(NamedTuple):
@@ -78,7 +118,11 @@ def plan_command(
     plan = plan_sweep(config, {"audit.enabled": True} | overrides | named)
     if len(plan.jobs) != len(sides):
         raise DialacError("An audit takes one game and one seed, and sweeps nothing else.")
-    parts = plan.jobs[0].entry.game, name, *(Path(p).stem for p in sides.values() if p)
+    parts = (
+        plan.jobs[0].entry.game,
+        name,
+        *(job.policy_label for job in plan.jobs if sides[job.entry.label]),
+    )
     return plan._replace(default_folder=Path("runs", "-".join(parts)))
 
 
@@ -94,10 +138,10 @@ def plan_sweep(
     sweep = _with_overrides(base.pop("sweep", {}), overrides)
     common = {name: value for name, value in overrides.items() if not name.startswith(_PREFIX)}
     plain = resolve(base, common)
-    games = _listed(sweep["games"] or plain.config["game"] or games)
+    games = _listed(sweep["games"] or plain.config["env"] or plain.config["game"] or games)
     if not games:
         raise DialacError("Name the games: --game Pong,Breakout, or sweep.games in the file.")
-    found = {game.name: game for game in map(find_game, map(str, games))}
+    found = {game.name: game for game in map(_find, games)}
     seeds = _listed(sweep["seeds"]) or (plain.seed,)
     variants, grid = _variants(sweep), _grid(sweep)
     axes: list[Any] = [found.values(), variants.items(), seeds, *grid.values()]
@@ -113,7 +157,7 @@ def plan_sweep(
     jobs = {}
     for game, (variant, changes), seed, *values in itertools.product(*axes):
         changes, point = dict(changes), dict(zip(grid, values, strict=True))
-        if game in (find_game(name) for name in _listed(changes.pop("games", game.name))):
+        if game in map(_find, _listed(changes.pop("games", game.reference or game.name))):
             label = ", ".join(filter(None, (variant, *(f"{k}={v}" for k, v in point.items()))))
             job = _job(base, common | changes | point | {"seed": seed}, game, label)
             jobs[job.entry.name] = job
@@ -142,30 +186,50 @@ def _check_set_once(*places: Iterable[str]) -> None:
         raise DialacError(f"{twice[0]} is set twice. Give it in one place of the sweep only.")
 
 
-def _job(base: Json, overrides: Json, game: Game, label: str) -> Job:
-    name = _folder_name("-".join(filter(None, (game.name, label, f"seed{overrides['seed']}"))))
+def _find(name: Any) -> _Game:
+    reference = as_reference(str(name))
+    if reference:
+        return _Game(reference.label, str(reference.located()))
+    return _Game(find_game(str(name)).name)
+
+
+def _job(base: Json, overrides: Json, game: _Game, label: str) -> Job:
+    name = folder_name("-".join(filter(None, (game.name, label, f"seed{overrides['seed']}"))))
     with _blaming(name):
-        named = {key: overrides.get(key, base.get(key, "")) for key in _SOURCES}
-        overrides |= {key: str(text).replace("{game}", game.name) for key, text in named.items()}
-        # A job may start in another folder, or on another node.
-        sources = {key: locate_policy(overrides[key]) for key in _SOURCES if overrides[key]}
-        overrides |= {key: str(path.resolve()) for key, path in sources.items()}
-        for path in sources.values():
-            recorded = _description(path).get("game")
-            if recorded and find_game(recorded) != game:
-                raise DialacError(f"{path} plays {recorded}, not {game.name}.")
-        experiment = resolve(base, overrides := overrides | {"game": game.name})
-    bundled = None if experiment.asks_for_training else find_bundled(game.name)
-    policy_file = sources.get("policy", bundled)
-    read = [path.read_bytes() for path in (policy_file, sources.get("start_from")) if path]
+        named = {key: str(overrides.get(key, base.get(key, ""))) for key in _SOURCES}
+        overrides |= {
+            key: _located(text.replace("{game}", game.name), game) for key, text in named.items()
+        }
+        overrides |= {"game": game.name, "env": game.reference}
+        experiment = resolve(base, overrides)
+    policy = overrides["policy"]
+    if not (policy or experiment.asks_for_training or game.reference):
+        policy = str(find_bundled(game.name) or "")
     inputs = [
         dialac_jax.__version__,
         {key: value for key, value in experiment.config.items() if key not in _SOURCES},
         [c.source_digest for c in experiment.conditions + experiment.monitor_conditions],
-        [hashlib.sha256(content).hexdigest() for content in read],
+        [_content(source) for source in (policy, overrides["start_from"]) if source],
     ]
     entry = Entry(name, game.name, label, experiment.seed, digest(inputs))
-    return Job(entry, base, overrides, experiment, policy_file)
+    return Job(entry, base, overrides, experiment, policy)
+
+
+def _located(source: str, game: _Game) -> str:
+    """A job may start in another folder, or on another node."""
+    if reference := as_reference(source):
+        return str(reference.located())
+    if not source:
+        return ""
+    path = locate_policy(source)
+    recorded = _description(path).get("game")
+    if recorded and not game.reference and _find(recorded) != game:
+        raise DialacError(f"{path} plays {recorded}, not {game.name}.")
+    return str(path.resolve())
+
+
+def _content(source: str) -> str:
+    return source if as_reference(source) else hashlib.sha256(Path(source).read_bytes()).hexdigest()
 
 
 def _with_overrides(given: Json, overrides: Mapping[str, Any]) -> Json:
@@ -194,13 +258,6 @@ def _dotted(nested: Json) -> Json:
 
 def _listed(value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, tuple | list | range) else (value,)
-
-
-def _folder_name(text: str) -> str:
-    """Safe on any file system, and still its own."""
-    readable = text.replace(", ", "-")
-    safe = re.sub(r"[^A-Za-z0-9_.=-]", "_", readable)[:120]
-    return safe if safe == readable else f"{safe}-{digest(text)[:6]}"
 
 
 def _description(policy_file: Path) -> Json:

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dialac_jax.report.tables import Table, as_text
-from dialac_jax.stages import roster
-from dialac_jax.stages.roster import DONE, FAILED
-from dialac_jax.stages.terminal import duration
+from dialac_jax.results import manifest
+from dialac_jax.results.manifest import DONE, FAILED
 from dialac_jax.sweep.plan import Job
+from dialac_jax.terminal import duration
 
 
 class Progress(NamedTuple):
@@ -21,20 +21,20 @@ class Progress(NamedTuple):
 
 def costs(folder: Path, jobs: list[Job]) -> str:
     rows, total = [], 0.0
-    for job, status in zip(jobs, roster.statuses(folder, [j.entry for j in jobs]), strict=True):
+    for job, status in zip(jobs, manifest.statuses(folder, [j.entry for j in jobs]), strict=True):
         trains = f"trains {job.experiment.train.steps:,} steps"
-        policy, seconds = job.policy_file.stem if job.policy_file else trains, job.core_seconds
+        policy, seconds = job.policy_label or trains, job.core_seconds
         row = {"Job": job.entry.name, "Policy": policy, "State": status.state}
-        rows.append(row | {"On one core": duration(seconds)})
-        total += seconds * (status.state != DONE)
+        rows.append(row | {"On one core": duration(seconds) if seconds else "unknown"})
+        total += (seconds or 0) * (status.state != DONE)
     left = sum(row["State"] != DONE for row in rows)
-    cost = f": roughly {duration(total)} on one core" if left else ""
+    cost = f": roughly {duration(total)} on one core" if total else ""
     return f"{_text(rows)}{left} of {len(jobs)} jobs are left{cost}."
 
 
-def progress(folder: Path, shown: list[roster.Entry] | None = None) -> Progress:
+def progress(folder: Path, shown: list[manifest.Entry] | None = None) -> Progress:
     """By default it shows all the jobs."""
-    everything = roster.statuses(folder, roster.read_roster(folder))
+    everything = manifest.statuses(folder, manifest.read_manifest(folder))
     wanted = set(shown or ())
     listed = [status for status in everything if shown is None or status.entry in wanted]
     rows = [

@@ -13,9 +13,9 @@ from submitit.helpers import Checkpointable
 from dialac_jax.errors import DialacError
 from dialac_jax.files import Json
 from dialac_jax.host import free_memory, usable_cores
-from dialac_jax.stages import roster
+from dialac_jax.results import manifest
+from dialac_jax.results.workdir import InUse, exclusive
 from dialac_jax.stages.pipeline import run_stages
-from dialac_jax.stages.workdir import InUse, exclusive
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ _LOCK_SECONDS = 5  # A look at the status holds the lock for a moment.
 _GPU_SHARE = 0.9
 
 
-class Seat(NamedTuple):
+class Allocation(NamedTuple):
     """One worker's part of the host."""
 
     cores: list[int]
@@ -42,26 +42,26 @@ class Task(Checkpointable):
 
     def __call__(self) -> None:
         os.environ.update(self.environment)  # JAX reads these when it first needs a device.
-        with contextlib.suppress(InUse), exclusive(self.folder / roster.JOB_LOCK, _LOCK_SECONDS):
+        with contextlib.suppress(InUse), exclusive(self.folder / manifest.JOB_LOCK, _LOCK_SECONDS):
             self._run()
 
     def note(
         self, state: str, cause: str = "", seconds: float = 0, core_seconds: float = 0
     ) -> None:
-        before = roster.read_note(self.folder / roster.RECORD)
+        before = manifest.read_note(self.folder / manifest.RECORD)
         times = {"seconds": seconds, "core_seconds": core_seconds}
         times = {name: round(before.get(name, 0) + more, 1) for name, more in times.items()}
         record = {"state": state, "cause": cause, "inputs": self.inputs, **times}
-        roster.write_note(self.folder / roster.RECORD, record)
+        manifest.write_note(self.folder / manifest.RECORD, record)
 
     def _run(self) -> None:
         from dialac_jax.report.page import write_report  # The launcher has no need of it.
 
-        began, state, cause = time.monotonic(), roster.FAILED, "It was stopped."
-        self.note(roster.RUNNING)
+        began, state, cause = time.monotonic(), manifest.FAILED, "It was stopped."
+        self.note(manifest.RUNNING)
         try:
             write_report(run_stages(self.config, self.overrides, self.folder))
-            state, cause = roster.DONE, ""
+            state, cause = manifest.DONE, ""
         except Exception as error:
             kind = "" if isinstance(error, DialacError | OSError) else f"{type(error).__name__}: "
             cause = kind + " ".join(str(error).split())[:500]
@@ -70,13 +70,15 @@ class Task(Checkpointable):
             self.note(state, cause, time.monotonic() - began, time.process_time())
 
 
-def seats(workers: int | None, jobs: int, job_bytes: float) -> list[Seat]:
+def allocations(workers: int | None, jobs: int, job_bytes: float) -> list[Allocation]:
     """By default a worker for each GPU, one for a TPU host, or one a core as memory allows."""
     cores, gpus = usable_cores(), _gpus()
     fitting = free_memory() // job_bytes
     usual = 1 if importlib.util.find_spec("libtpu") else len(gpus) or min(len(cores), int(fitting))
     count = max(1, min(workers or usual, jobs))
-    return [Seat(_share(cores, i, count), _gpu_settings(gpus, i, count)) for i in range(count)]
+    return [
+        Allocation(_share(cores, i, count), _gpu_settings(gpus, i, count)) for i in range(count)
+    ]
 
 
 def _share(items: list[T], index: int, count: int) -> list[T]:

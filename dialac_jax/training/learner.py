@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from dialac_jax.devices import gathered, on_cpu, spread, whole_shares
 from dialac_jax.policy.network import Params, QNetwork
-from dialac_jax.policy.policy import Policy
+from dialac_jax.policy.policy import network_agent
 from dialac_jax.training.replay import Batch, gather
 from dialac_jax.training.robustness import regulariser
 from dialac_jax.training.settings import TrainSettings
@@ -93,7 +93,7 @@ def copied(params: Params) -> Params:
 
 
 def q_values(network: QNetwork, params: Params, states: Array) -> Array:
-    return jax.vmap(lambda obs: network.apply({"params": params}, obs).q)(states)  # type: ignore[union-attr]
+    return jax.vmap(lambda obs: network.apply({"params": params}, obs))(states)  # type: ignore[return-value]
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -115,7 +115,7 @@ def batch_loss(
     It is the importance-weighted Huber loss, plus the regulariser once that has `ramped` at all.
     """
     states, next_states = (
-        gather(frames, jnp.asarray(slots), network.obs_shape)
+        gather(frames, jnp.asarray(slots), network.obs.shape)
         for slots in (batch.slots, batch.next_slots)
     )
     targets = jax.vmap(double_q_target)(
@@ -128,8 +128,9 @@ def batch_loss(
     taken = q[jnp.arange(len(states)), batch.action]
     losses = batch.weight * optax.huber_loss(taken, targets)
     if ramped is not None:
-        policy = Policy(params, network.architecture, network.obs_shape, network.actions)
-        term = functools.partial(regulariser, settings, policy, ramped=ramped)
+        term = functools.partial(
+            regulariser, settings, network_agent(network, params), ramped=ramped
+        )
         labels = (
             q if settings.robust_labels == "online" else q_values(network, target_params, states)
         )
@@ -157,7 +158,9 @@ def update(
     total, td_errors = None, []
     for first in range(0, settings.batch_size, size):
         piece = Batch(*(field[first : first + size] for field in batch))
-        grads, errors = _gradient(network, settings, *learner[:2], frames, piece, ramped)
+        grads, errors = _gradient(
+            network, settings, learner.params, learner.target_params, frames, piece, ramped
+        )
         total = grads if total is None else _add(total, grads)
         td_errors.append(errors)
     return _step(settings, learner, total, rate, td_errors)

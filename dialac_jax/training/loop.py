@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dialac_jax.agent.pixels import GREY_LEVELS
 from dialac_jax.devices import replicated
+from dialac_jax.envs.interface import Environment, Pool
 from dialac_jax.errors import DialacError
 from dialac_jax.play import seeds
-from dialac_jax.play.environment import Game, Pool
+from dialac_jax.policy.network import QNetwork
 from dialac_jax.policy.policy import Policy
 from dialac_jax.training.learner import (
     Learner,
@@ -30,7 +32,7 @@ _MEAN_FRAME_STEPS = 300
 _REVIVAL_STATES = 1024
 
 
-class Progress(NamedTuple):
+class TrainingStep(NamedTuple):
     step: int
     learner: Learner
     scores: np.ndarray  # Of the training games that have just ended.
@@ -40,39 +42,57 @@ class Diverged(DialacError):
     """The loss is no longer finite."""
 
 
-def mean_frame(game: Game, policy: Policy, seed: int) -> np.ndarray:
+def mean_frame(env: Environment, policy: Policy, seed: int) -> np.ndarray:
     """The average frame of a little random play, for a centred network."""
-    streams = [seeds.stream(seed, "training", env) for env in range(8)]
-    pool = Pool(game, [s.emulator_seed for s in streams], game.max_steps, policy.preprocessing)
-    actions = streams[0].rng.integers(game.actions, size=(_MEAN_FRAME_STEPS, len(streams)))
-    mean = np.mean([pool.step(row).obs.mean(0) for row in actions], axis=0)
-    return np.array(mean.mean(0) / 255 if game.is_atari else mean, np.float32)
+    streams = [seeds.stream(seed, "training", index) for index in range(8)]
+    actions = streams[0].rng.integers(env.actions, size=(_MEAN_FRAME_STEPS, len(streams)))
+    with env.open([s.emulator_seed for s in streams], env.max_steps) as pool:
+        mean = np.mean([pool.step(row).obs.mean(0) for row in actions], axis=0)
+    if policy.architecture.convolutions:
+        mean = env.obs.planes(mean).mean(0)
+    return np.array(mean / GREY_LEVELS if env.dtype == np.uint8 else mean, np.float32)
 
 
 def training_steps(
-    game: Game,
+    env: Environment,
     policy: Policy,
     settings: TrainSettings,
     learner: Learner,
     seed: int,
     step: int = 0,
     earlier_steps: int = 0,
-) -> Iterator[Progress]:
+) -> Iterator[TrainingStep]:
     """Trains from `step` to `settings.steps`, and yields after each step of all environments.
 
     It takes over `learner`, and each one that it yields is valid until the next.
     Replay starts empty, also on resuming, so the first `warmup_steps` only fill it.
 
     Args:
-        policy: gives the network and the preprocessing. The weights are the learner's.
+        policy: gives the network. The weights are the learner's.
         earlier_steps: what the weights had been trained for before step 0. It moves the
             exploration schedule on, and keeps the games of earlier runs from being played again.
     """
     streams = [
-        seeds.stream(seed, "training", env, earlier_steps + step) for env in range(settings.envs)
+        seeds.stream(seed, "training", index, earlier_steps + step)
+        for index in range(settings.envs)
     ]
-    pool = Pool(game, [s.emulator_seed for s in streams], game.max_steps, policy.preprocessing)
-    rng, network, replay = streams[0].rng, policy.network, Replay(game, settings)
+    with env.open([s.emulator_seed for s in streams], env.max_steps) as pool:
+        yield from _steps(
+            env, pool, streams[0].rng, policy.network, settings, learner, step, earlier_steps
+        )
+
+
+def _steps(
+    env: Environment,
+    pool: Pool,
+    rng: np.random.Generator,
+    network: QNetwork,
+    settings: TrainSettings,
+    learner: Learner,
+    step: int,
+    earlier_steps: int,
+) -> Iterator[TrainingStep]:
+    replay = Replay(env, settings)
     learner = replicated(learner)
     obs, is_final, points = pool.first_obs, np.zeros(settings.envs, bool), np.zeros(settings.envs)
     first_learning_step, samples_owed, updates = step + settings.warmup_steps, 0.0, 0
@@ -80,7 +100,7 @@ def training_steps(
     while step < settings.steps:
         explores = rng.random(settings.envs) < exploration_rate(settings, earlier_steps + step)
         greedy = np.asarray(greedy_actions(network, learner.params, obs))
-        actions = np.where(explores, rng.integers(game.actions, size=settings.envs), greedy)
+        actions = np.where(explores, rng.integers(env.actions, size=settings.envs), greedy)
         pool.send(actions)  # The emulators run while the updates below do.
 
         if step >= first_learning_step and replay.can_sample:
@@ -108,18 +128,24 @@ def training_steps(
         obs, is_final, points = result.obs, result.ended, points + result.reward
         step += settings.envs
         if _revives(settings, step) and replay.can_sample:
-            batches = -(-_REVIVAL_STATES // settings.batch_size)
-            slots = np.concatenate([replay.sample(rng, 0).slots for _ in range(batches)])
-            states = gather(replay.frames, jnp.asarray(slots), network.obs_shape)
-            key = jax.random.key(rng.integers(2**31))
-            learner = learner._replace(params=revived(network, learner.params, states, key))
-        if step % settings.target_period_steps < settings.envs:
+            learner = _revive(network, learner, replay, settings.batch_size, rng)
+        if settings.is_due(step, settings.target_period_steps):
             learner = learner._replace(target_params=copied(learner.params))
-        yield Progress(step, learner, points[is_final])
+        yield TrainingStep(step, learner, points[is_final])
         points[is_final] = 0
 
 
 def _revives(settings: TrainSettings, step: int) -> bool:
     """Never in the last period, so that the final policy has had time to make up for it."""
     period = settings.revival_period_steps
-    return 0 < period <= settings.steps - step and step % period < settings.envs
+    return 0 < period <= settings.steps - step and settings.is_due(step, period)
+
+
+def _revive(
+    network: QNetwork, learner: Learner, replay: Replay, batch_size: int, rng: np.random.Generator
+) -> Learner:
+    batches = -(-_REVIVAL_STATES // batch_size)
+    slots = np.concatenate([replay.sample(rng, 0).slots for _ in range(batches)])
+    states = gather(replay.frames, jnp.asarray(slots), network.obs.shape)
+    key = jax.random.key(rng.integers(2**31))
+    return learner._replace(params=revived(network, learner.params, states, key))

@@ -9,17 +9,18 @@ import functools
 import math
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from dialac_jax.devices import replicated
+from dialac_jax.envs.interface import Environment
 from dialac_jax.errors import DialacError
 from dialac_jax.host import free_memory
-from dialac_jax.play.environment import Game
 from dialac_jax.training.priorities import Priorities
-from dialac_jax.training.settings import TrainSettings
+from dialac_jax.training.settings import USUAL_STACK, TrainSettings
 
 PRIORITY_FLOOR = 1e-3  # Priority is (|TD error| + floor) ** exponent.
 _BOOKKEEPING_BYTES = 23
@@ -29,7 +30,7 @@ _USABLE_MEMORY = 0.9
 class Batch(NamedTuple):
     """n-step transitions: the target is `reward + discount * value(next state)`."""
 
-    slots: np.ndarray  # (batch, frames in a stack)
+    slots: np.ndarray
     action: np.ndarray
     reward: np.ndarray
     discount: np.ndarray
@@ -37,11 +38,9 @@ class Batch(NamedTuple):
     weight: np.ndarray
 
 
-def frame_layout(game: Game) -> tuple[int, tuple[int, ...], type]:
-    """Frames in a stack, and one frame's shape and type. A vector is a stack of one."""
-    if game.is_atari:
-        return game.obs_shape[0], game.obs_shape[1:], np.uint8
-    return 1, game.obs_shape, np.float32
+def frame_shape(env: Environment) -> tuple[int, ...]:
+    """Of what each step adds. An observation that is no stack is one frame."""
+    return env.obs.shape[1:] if env.stack > 1 else env.obs.shape
 
 
 def replay_rows(settings: TrainSettings) -> int:
@@ -50,16 +49,17 @@ def replay_rows(settings: TrainSettings) -> int:
     return min(settings.capacity_steps // settings.envs, needed)
 
 
-def replay_bytes(game: Game, settings: TrainSettings) -> int:
-    _, shape, dtype = frame_layout(game)
-    per_step = math.prod(shape) * np.dtype(dtype).itemsize + _BOOKKEEPING_BYTES
+def replay_bytes(env: Environment, settings: TrainSettings) -> int:
+    per_step = math.prod(frame_shape(env)) * np.dtype(env.dtype).itemsize + _BOOKKEEPING_BYTES
     return replay_rows(settings) * settings.envs * per_step
 
 
-def check_fits(game: Game, settings: TrainSettings) -> None:
+def check_fits(env: Environment, settings: TrainSettings) -> None:
+    if replay_rows(settings) < settings.least_rows + env.stack - USUAL_STACK:
+        raise DialacError(f"This replay is too short for stacks of {env.stack} frames.")
     device = jax.local_devices()[0].memory_stats() or {}
     free = _USABLE_MEMORY * device.get("bytes_limit", free_memory())
-    needed = replay_bytes(game, settings)
+    needed = replay_bytes(env, settings)
     if needed > free:
         fitting = int(replay_rows(settings) * settings.envs * free / needed)
         raise DialacError(
@@ -69,6 +69,8 @@ def check_fits(game: Game, settings: TrainSettings) -> None:
 
 
 def gather(frames: Array, slots: Array, obs_shape: tuple[int, ...]) -> Array:
+    """A stack for each row of `slots`."""
+    chex.assert_rank(slots, 2)
     return frames.at[slots].get(mode="promise_in_bounds").reshape(len(slots), *obs_shape)
 
 
@@ -80,11 +82,11 @@ def _write(frames: Array, newest: Array, slot: int) -> Array:
 class Replay:
     """Uniform or prioritized. Uniform is the case where every priority has the exponent 0."""
 
-    def __init__(self, game: Game, settings: TrainSettings) -> None:
+    def __init__(self, env: Environment, settings: TrainSettings) -> None:
         self._settings = settings
-        self._stack, self._frame_shape, dtype = frame_layout(game)
+        self._stack, self._frame_shape = env.stack, frame_shape(env)
         self._rows, self._columns = table = replay_rows(settings), settings.envs
-        self.frames = replicated(jnp.zeros((math.prod(table), *self._frame_shape), dtype))
+        self.frames = replicated(jnp.zeros((math.prod(table), *self._frame_shape), env.dtype))
         self.priorities = Priorities(*table)
         self._action = np.zeros(table, np.int32)
         self._reward = np.zeros(table, np.float32)

@@ -12,6 +12,7 @@ from jax import Array
 
 from dialac_jax.errors import DialacError
 from dialac_jax.policy.network import Architecture, Layer, Params, QNetwork
+from dialac_jax.policy.policy import network_agent
 
 DORMANT_SHARE = 0.01  # A unit that fires in fewer of the states is restarted.
 
@@ -29,7 +30,7 @@ def revived(network: QNetwork, params: Params, states: Array, key: Array) -> Par
     """Draws each dormant unit anew, to fire in half of `states`. Nothing reads it at first."""
     design = network.architecture
     name, depth = f"shared{len(design.shared) - 1}", len(design.convolutions) + len(design.shared)
-    hidden = jax.vmap(lambda obs: network.apply({"params": params}, obs).hidden)(states)  # type: ignore[union-attr]
+    hidden = jax.vmap(network_agent(network, params).activations)(states).hidden
     inputs, outputs = (x.reshape(len(states), -1) for x in hidden[depth - 2 : depth])
     dormant = (outputs > 0).mean(0) < DORMANT_SHARE
     kernel = Layer(len(dormant)).init(key, inputs[0])["params"]["kernel"]

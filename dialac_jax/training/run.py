@@ -14,16 +14,19 @@ import numpy as np
 from flax import traverse_util
 
 from dialac_jax import files
-from dialac_jax.correlation import spearman
+from dialac_jax.agent.preprocessing import Preprocessing
+from dialac_jax.envs.interface import Environment
+from dialac_jax.envs.loading import fitted
+from dialac_jax.envs.resolve import EnvLike, as_env, pair_up
 from dialac_jax.errors import DialacError
 from dialac_jax.files import Json, PathLike
 from dialac_jax.play import seeds
-from dialac_jax.play.environment import Game, check_plays, find_game
 from dialac_jax.play.rollout import rollout
 from dialac_jax.policy.file import read_policy_file, save_policy
 from dialac_jax.policy.history import trained_steps, training_curve
 from dialac_jax.policy.network import Architecture
-from dialac_jax.policy.policy import Policy, Preprocessing, new_policy
+from dialac_jax.policy.policy import Policy, fields_for, new_policy
+from dialac_jax.statistics.correlation import spearman
 from dialac_jax.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from dialac_jax.training.learner import new_learner
 from dialac_jax.training.loop import Diverged, mean_frame, training_steps
@@ -40,7 +43,7 @@ CHECKPOINT_SECONDS = 60.0
 
 
 def train(
-    game: str,
+    game: EnvLike,
     folder: PathLike,
     settings: TrainSettings = TrainSettings(),
     start: Architecture | Policy = SMALL_NETWORK,
@@ -55,22 +58,27 @@ def train(
     any other change is refused.
 
     Args:
+        game: any environment that `rollout` takes.
         start: the architecture of a new network, or a policy to go on from.
         preprocessing: for a new network. A policy brings its own.
         progress: sees the run's state after every step.
     """
-    found, folder = find_game(game), Path(folder)
-    recipe = check_run(found, folder, settings, start, seed, preprocessing)
+    env, folder = as_env(game), Path(folder)
+    if isinstance(start, Policy):
+        _, env = pair_up(start, env)
+    else:
+        env = env.preprocessed(preprocessing)
+    recipe = check_run(env, folder, settings, start, seed, preprocessing)
     if finished := finished_policy(folder, settings.steps):
         return finished
-    check_fits(found, settings)
+    check_fits(env, settings)
     resuming = (folder / CHECKPOINT_FILE).exists()
-    policy = first_policy(found, start, seed, preprocessing)
+    policy = first_policy(env, start, seed, preprocessing)
     state = Checkpoint(recipe, 0, 0.0, [], new_learner(settings, policy.params))
     if resuming:
         state = load_checkpoint(folder / CHECKPOINT_FILE, state.learner)._replace(recipe=recipe)
     try:
-        state = _learn(found, folder, policy, settings, seed, state, progress)
+        state = _learn(env, folder, policy, settings, seed, state, progress)
     except Diverged as error:
         kept = f"The last good checkpoint is {folder / CHECKPOINT_FILE}."
         raise Diverged(f"{error} {kept} Try a lower train.learning_rate in a new folder.") from None
@@ -90,22 +98,20 @@ def train(
 
 
 def first_policy(
-    game: Game, start: Architecture | Policy, seed: int, preprocessing: Preprocessing
+    env: Environment, start: Architecture | Policy, seed: int, preprocessing: Preprocessing
 ) -> Policy:
     if isinstance(start, Policy):
-        return start.replace(game=game.name, limits=game.limits)
+        return fitted(start, env)
     key = jax.random.key(seeds.stream(seed, "training").emulator_seed)
-    about = {"game": game.name, "preprocessing": preprocessing, "limits": game.limits}
-    policy = new_policy(key, start, game.obs_shape, game.actions, **about)
+    about = {"game": env.game, "preprocessing": preprocessing, **fields_for(env.obs)}
+    policy = new_policy(key, start, env.obs.shape, env.actions, **about)
     if start.centred:
-        return policy.replace(
-            params={**policy.params, "mean_frame": mean_frame(game, policy, seed)}
-        )
+        return policy.replace(params={**policy.params, "mean_frame": mean_frame(env, policy, seed)})
     return policy
 
 
 def check_run(
-    game: Game,
+    env: Environment,
     folder: Path,
     settings: TrainSettings,
     start: Architecture | Policy,
@@ -114,16 +120,18 @@ def check_run(
 ) -> Json:
     """Returns the run's recipe. Refuses one that would spoil what the folder holds."""
     if isinstance(start, Policy):
-        check_plays(start, game)
+        if type(start) is not Policy:
+            raise DialacError(f"Training would skip what {type(start).__name__} adds to a Policy.")
+        fitted(start, env)
         origin: Json = {"from_policy": start.digest()}
     else:
         origin = {
             "network": dataclasses.asdict(start),
-            "preprocessing": dataclasses.asdict(preprocessing),
+            "preprocessing": preprocessing.stored(),
         }
     if settings.revival_period_steps:
         check_revivable(start.architecture if isinstance(start, Policy) else start)
-    recipe = {"game": game.name, "seed": seed, **origin, "train": dataclasses.asdict(settings)}
+    recipe = {"game": env.name, "seed": seed, **origin, "train": dataclasses.asdict(settings)}
     recipe = json.loads(json.dumps(recipe))
     if not (folder / CHECKPOINT_FILE).exists():
         if (folder / POLICY_FILE).exists() and not _same_recipe(folder, recipe):
@@ -172,7 +180,7 @@ def _keep_earlier_policy(folder: Path) -> None:
 
 
 def _learn(
-    game: Game,
+    env: Environment,
     folder: Path,
     policy: Policy,
     settings: TrainSettings,
@@ -190,14 +198,17 @@ def _learn(
     saved_at = save(state)
     began_at = saved_at - state.seconds
     with _deferred_signals() as received:
-        for now in training_steps(game, policy, settings, state.learner, seed, state.step, earlier):
+        for now in training_steps(env, policy, settings, state.learner, seed, state.step, earlier):
             scores += list(now.scores)
             state = state._replace(
                 step=now.step, learner=now.learner, seconds=time.monotonic() - began_at
             )
-            validates = now.step % settings.validation_period_steps < settings.envs
-            if validates := validates or now.step >= settings.steps:
-                point = _validate(policy.replace(params=now.learner.params), settings, seed, scores)
+            validates = settings.is_due(now.step, settings.validation_period_steps)
+            validates |= now.step >= settings.steps
+            if validates:
+                point = _validate(
+                    policy.replace(params=now.learner.params), env, settings, seed, scores
+                )
                 state = state._replace(curve=[*state.curve, {"step": earlier + now.step, **point}])
                 scores = []
             if validates or received or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
@@ -213,12 +224,17 @@ def _learn(
 
 
 def _validate(
-    policy: Policy, settings: TrainSettings, seed: int, training_scores: list[float]
+    policy: Policy,
+    env: Environment,
+    settings: TrainSettings,
+    seed: int,
+    training_scores: list[float],
 ) -> Json:
     trace = rollout(
         policy,
+        env,
         episodes=settings.validation_games,
-        max_steps=min(settings.validation_max_steps, find_game(policy.game).max_steps),
+        max_steps=min(settings.validation_max_steps, env.max_steps),
         seed=seed,
         purpose="validation",
     )

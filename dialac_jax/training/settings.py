@@ -5,6 +5,8 @@ import dataclasses
 from dialac_jax.errors import DialacError, check_fields, one_of, ranged
 from dialac_jax.policy.network import Architecture
 
+USUAL_STACK = 4
+
 # A first layer of 4 x 4 patches is fine enough to see a bullet, at a fifth of the Nature
 # network's arithmetic. Without the mean frame, sprites are a faint ripple on the background.
 SMALL_NETWORK = Architecture(
@@ -71,7 +73,11 @@ class TrainSettings:
     @property
     def least_rows(self) -> int:
         """Of replay: a return, a stack and both lags must fit in it."""
-        return self.return_steps + self.death_lag_steps + self.reward_lag_steps + 8
+        return self.return_steps + self.death_lag_steps + self.reward_lag_steps + 2 * USUAL_STACK
+
+    def is_due(self, step: int, period: int) -> bool:
+        """Whether the last step of all the environments passed a multiple of `period`."""
+        return step % period < self.envs
 
     def __post_init__(self) -> None:
         check_fields(self, "train.")

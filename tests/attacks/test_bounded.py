@@ -24,7 +24,7 @@ def test_reaches_the_corner_of_the_ball_on_a_linear_policy(factory, uint8):
 
 
 @pytest.mark.parametrize("factory", BOUNDED)
-def test_no_gradient_leaves_the_state_as_it_is(factory):  # Pitfall 15
+def test_no_gradient_leaves_the_state_as_it_is(factory):
     out = factory()(KEY, always(1, 3), GREY)
     assert_allclose(out.obs, 128 / 255, rtol=1e-6)
     assert (out.flipped, out.linf) == (False, 0)

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dialac_jax as dx
 from dialac_jax import attacks
-from dialac_jax.attacks.descents import Pace, fista
+from dialac_jax.agent.agent import as_agent
+from dialac_jax.attacks.descents import Iterate, Pace, fista
 from dialac_jax.attacks.penalty import Bracket
 from tests.support import KEY, always, linear, reference, tiny_policy
 
@@ -73,7 +74,7 @@ def test_the_constant_grows_tenfold_and_then_bisects():
 
 @pytest.mark.parametrize(("level", "sign"), [(0, 1), (255, -1)])
 @pytest.mark.parametrize("factory", MINIMAL)
-def test_moves_pixels_that_are_black_or_white(factory, level, sign):  # Pitfall 11
+def test_moves_pixels_that_are_black_or_white(factory, level, sign):
     q_fn = linear([np.zeros((4, 4)), sign * np.ones((4, 4))], [sign * 16 * level / 255 + 0.8, 0])
     out = factory()(KEY, q_fn, np.full((4, 4), level, np.uint8))
     assert out.flipped
@@ -81,7 +82,7 @@ def test_moves_pixels_that_are_black_or_white(factory, level, sign):  # Pitfall 
 
 
 @pytest.mark.parametrize("factory", MINIMAL)
-def test_a_result_does_not_depend_on_its_neighbours(factory):  # Pitfall 12
+def test_a_result_does_not_depend_on_its_neighbours(factory):
     policy, attack = tiny_policy(None, 4, 0, SMALL, (2, 10, 10)), factory()
     states = np.random.default_rng(0).integers(0, 256, (11, 2, 10, 10), dtype=np.uint8)
     refilled, order = (
@@ -100,7 +101,7 @@ def test_a_result_does_not_depend_on_its_neighbours(factory):  # Pitfall 12
 
 @pytest.mark.parametrize("uint8", [False, True])
 @pytest.mark.parametrize("factory", MINIMAL)
-def test_a_state_that_cannot_be_flipped_comes_back_unchanged(factory, uint8):  # Pitfalls 13 and 15
+def test_a_state_that_cannot_be_flipped_comes_back_unchanged(factory, uint8):
     s = np.float32(np.arange(16).reshape(4, 4) / 255)
     for q_fn in (always(1, 3), linear([np.zeros((4, 4)), np.ones((4, 4))], [100, 0])):
         out = factory(steps=40, uint8=uint8)(KEY, q_fn, s)
@@ -109,14 +110,14 @@ def test_a_state_that_cannot_be_flipped_comes_back_unchanged(factory, uint8):  #
 
 
 @pytest.mark.parametrize("factory", MINIMAL)
-def test_a_constant_added_to_q_changes_nothing(factory):  # Pitfall 16
+def test_a_constant_added_to_q_changes_nothing(factory):
     q_fn, s, *_ = linear_problem(0)
     first, second = (factory()(KEY, lambda s, c=c: q_fn(s) + c, s) for c in (5, -50))
     assert first.flipped & second.flipped
     assert_allclose(first.l2, second.l2, rtol=0.02)
 
 
-def test_one_fista_iteration_by_hand():  # Pitfall 17
+def test_one_fista_iteration_by_hand():
     descent, clean = fista(learning_rate=0.1, beta=0.02, steps=4), jnp.array([0.5, 0.5, 0.5])
     ahead, previous, gradient = (
         jnp.array([0.6, 0.5, 0.5]),
@@ -125,7 +126,11 @@ def test_one_fista_iteration_by_hand():  # Pitfall 17
     )
     # At iteration 3 the rate is 0.05 and the momentum 1/2. The steps give δ = 0.14, -0.01 and -0.1.
     ahead, shrunk = descent.update(
-        always(0, 2), clean, (ahead, previous), gradient, Pace(jnp.array(3))
+        as_agent(always(0, 2), dx.ObsSpec((3,))),
+        clean,
+        Iterate(ahead, previous),
+        gradient,
+        Pace(jnp.array(3)),
     )
     assert_allclose(shrunk, [0.62, 0.5, 0.42], rtol=1e-6)
     assert_allclose(ahead, [0.655, 0.5, 0.38], rtol=1e-6)
@@ -133,7 +138,7 @@ def test_one_fista_iteration_by_hand():  # Pitfall 17
 
 
 @pytest.mark.parametrize("factory", MINIMAL)
-def test_uint8_succeeds_where_plain_rounding_erases_the_attack(factory):  # Pitfall 14
+def test_uint8_succeeds_where_plain_rounding_erases_the_attack(factory):
     weights = np.random.default_rng(0).normal(size=(16, 16))
     s = np.full((16, 16), 128, np.uint8)
     q_fn = linear([0 * weights, weights], [weights.sum() * 128 / 255 + 0.004, 0])

@@ -39,7 +39,7 @@ def test_gradient_matches_proposition_3_3_even_when_the_softmax_saturates(seed, 
     )
 
 
-def test_the_norm_has_a_finite_gradient_at_zero():  # Pitfall 24
+def test_the_norm_has_a_finite_gradient_at_zero():
     assert_allclose(jax.grad(l2_norm)(jnp.zeros(3)), 0)
     flat = jax.grad(lambda s: dx.probe(lambda x: jnp.sum(x**2) * jnp.arange(2.0), s).grad_norm)(
         jnp.zeros(3)
@@ -48,7 +48,7 @@ def test_the_norm_has_a_finite_gradient_at_zero():  # Pitfall 24
     assert np.isnan(l2_norm(jnp.array([np.nan])))
 
 
-def test_measurements_ask_for_full_precision_whatever_the_default():  # Pitfall 25
+def test_measurements_ask_for_full_precision_whatever_the_default():
     for q_fn, obs in ((linear(np.ones((2, 3))), jnp.ones(3)), (tiny_policy(), fixture_states()[0])):
         with jax.default_matmul_precision("bfloat16"):
             text = jax.jit(lambda s, q_fn=q_fn: dx.probe(q_fn, s)).lower(obs).as_text()

@@ -5,9 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dialac_jax as dx
+from dialac_jax.agent.preprocessing import Preprocessing
+from dialac_jax.envs.envpool import library
+from dialac_jax.envs.resolve import find_game
 from dialac_jax.play import seeds
-from dialac_jax.play.environment import Pool, _envpool, find_game
-from dialac_jax.policy.policy import Preprocessing
 from tests.support import always, cartpole_policy, reference, tiny_policy
 
 
@@ -46,8 +47,8 @@ def test_refusals(attempt, message):
         attempt()
 
 
-def test_the_call_after_the_end_only_resets():  # Pitfalls 1 and 5
-    pool = Pool(find_game("Pong"), [7, 7], max_steps=3)
+def test_the_call_after_the_end_only_resets():
+    pool = find_game("Pong").open([7, 7], max_steps=3)
     assert [pool.step(np.zeros(2, int)).out_of_time.all() for _ in range(3)] == [False, False, True]
     reset = pool.step(np.array([2, 3]))
     assert_array_equal(reset.obs[0], reset.obs[1])
@@ -57,7 +58,7 @@ def test_the_call_after_the_end_only_resets():  # Pitfalls 1 and 5
     assert_array_equal(trace.scores, trace.steps)  # A point a step, and no step without one.
 
 
-def test_runs_and_purposes_share_no_seed():  # Pitfall 2
+def test_runs_and_purposes_share_no_seed():
     drawn = [
         seeds.stream(seed, purpose, i).emulator_seed
         for seed in range(4)
@@ -75,12 +76,12 @@ def test_runs_and_purposes_share_no_seed():  # Pitfall 2
     assert len(np.unique(np.concatenate(starts).reshape(16, 4), axis=0)) == 16
 
 
-def test_scores_are_game_points_whether_or_not_envpool_clips():  # Pitfall 3
+def test_scores_are_game_points_whether_or_not_envpool_clips():
     trace = dx.rollout(
         always(0, 6), "SpaceInvaders", episodes=1, max_steps=300, epsilon=1, measure=None
     )
     seed = seeds.stream(0, "evaluation", 0).emulator_seed
-    clipping = _envpool().make_gymnasium("SpaceInvaders-v5", seed=[seed], reward_clip=True)
+    clipping = library().make_gymnasium("SpaceInvaders-v5", seed=[seed], reward_clip=True)
     clipping.reset()
     steps = [clipping.step(action[None]) for action in trace.actions[0]]
     assert (
@@ -91,8 +92,8 @@ def test_scores_are_game_points_whether_or_not_envpool_clips():  # Pitfall 3
     )
 
 
-def test_a_lost_life_a_lost_game_and_the_time_limit_differ():  # Pitfall 4
-    pool, steps = Pool(find_game("Breakout"), [0], max_steps=2000), []
+def test_a_lost_life_a_lost_game_and_the_time_limit_differ():
+    pool, steps = find_game("Breakout").open([0], max_steps=2000), []
     while not steps or not steps[-1].ended:
         steps.append(pool.step(np.ones(1, int)))
     assert sum(step.life_lost[0] for step in steps) == 5
@@ -100,7 +101,7 @@ def test_a_lost_life_a_lost_game_and_the_time_limit_differ():  # Pitfall 4
     assert not pool.step(np.ones(1, int)).life_lost
 
 
-def test_a_policy_that_never_fires_is_capped_and_flagged():  # Pitfalls 5 and 8
+def test_a_policy_that_never_fires_is_capped_and_flagged():
     idle, firing = (
         dx.rollout(always(a, 4), "Breakout", episodes=1, max_steps=400, epsilon=0, measure=None)
         for a in (0, 1)
@@ -110,7 +111,7 @@ def test_a_policy_that_never_fires_is_capped_and_flagged():  # Pitfalls 5 and 8
     assert not firing.capped
 
 
-def test_an_episode_depends_on_nothing_but_its_seed_and_index():  # Pitfall 6
+def test_an_episode_depends_on_nothing_but_its_seed_and_index():
     def play(**options):
         return dx.rollout(
             tiny_policy(), max_steps=25, epsilon=0.3, perturbation=noise, keep_obs=True, **options
@@ -123,7 +124,7 @@ def test_an_episode_depends_on_nothing_but_its_seed_and_index():  # Pitfall 6
     assert not np.array_equal(first.actions[0], first.actions[1])
 
 
-def test_sticky_actions_are_off_unless_the_policy_or_caller_asks():  # Pitfall 7
+def test_sticky_actions_are_off_unless_the_policy_or_caller_asks():
     def frames(policy, **options):
         return dx.rollout(
             policy, episodes=1, max_steps=60, epsilon=1, keep_obs=True, measure=None, **options
@@ -137,7 +138,7 @@ def test_sticky_actions_are_off_unless_the_policy_or_caller_asks():  # Pitfall 7
     assert not np.array_equal(frames(plain), frames(sticky))
 
 
-def test_long_episodes_count_as_much_as_short_ones():  # Pitfall 10
+def test_long_episodes_count_as_much_as_short_ones():
     def balances(s):
         return jnp.stack([0, s[2] + s[3]])
 
@@ -193,5 +194,5 @@ def test_replayed_actions_visit_the_same_states_without_the_perturbation():
     clean = dx.rollout(policy, replay=shifted.actions, max_steps=shifted.steps, keep_obs=True)
     seen, real = np.concatenate(shifted.obs), np.concatenate(clean.obs)
     np.testing.assert_allclose(seen - real, np.tile([0, 0, 0, 3.0], (len(seen), 1)), atol=1e-5)
-    with pytest.raises(dx.DialacError, match="replay must hold 8 episodes of 500 steps"):
+    with pytest.raises(dx.DialacError, match="an action for each of 500 steps"):
         dx.rollout(policy, replay=shifted.actions)

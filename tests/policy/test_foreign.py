@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -87,7 +87,7 @@ def test_an_unrecorded_number_of_quantiles_is_asked_for(tmp_path):
     assert policy.bounds[1][0] == np.float32(4.8)
 
 
-def test_an_import_records_the_preprocessing_that_it_cannot_match(tmp_path):  # Pitfall 9
+def test_an_import_records_the_preprocessing_that_it_cannot_match(tmp_path):
     assert "OpenCV" in " ".join(provenance(dx.load_policy(unpacked("sb3-dqn", tmp_path)).history))
     path = unpacked("tianshou-dqn", tmp_path)
     assert "scale_obs" in " ".join(provenance(dx.load_policy(path).history))
@@ -162,6 +162,7 @@ def originals(tmp_path_factory):
 
 
 @settings(max_examples=150)
+@example(which=1, share=0.999, junk=None)  # An archive within the archive is still whole.
 @given(st.integers(0, 4), st.floats(0, 0.999), st.none() | st.binary(min_size=1, max_size=4))
 def test_damaged_files_end_in_one_clear_line(originals, which, share, junk):
     path, content = originals[0], originals[1][which]

@@ -13,9 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dialac_jax as dx
 from dialac_jax import files
-from dialac_jax.policy.convolution import folded_convolution, plain_convolution
+from dialac_jax.agent.convolution import folded_convolution, plain_convolution
+from dialac_jax.agent.preprocessing import Preprocessing
 from dialac_jax.policy.file import describe
-from dialac_jax.policy.policy import Preprocessing
 from tests.support import KEY, TINY, fixture_states, tiny_policy
 
 
@@ -31,7 +31,7 @@ def test_the_rewrite_has_the_plain_convolutions_values_and_derivatives(side, siz
 
     def everything(convolution):
         def energy(image, kernel):
-            return jnp.sin(convolution(image, kernel, stride) / 9).sum()
+            return jnp.sin(convolution(image, kernel, (stride, stride)) / 9).sum()
 
         gradients = jax.grad(energy, (0, 1))
         return (
@@ -71,7 +71,7 @@ def test_a_policy_file_keeps_everything(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["agent.safetensors"]
 
 
-def test_a_file_written_from_several_devices_loads_on_one(tmp_path):  # Pitfall 26
+def test_a_file_written_from_several_devices_loads_on_one(tmp_path):
     program = f"""
 import jax, dialac_jax as dx
 policy = dx.new_policy(jax.random.key(0), dx.Architecture((), (8,), "plain", ()), (4,), 4)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import dialac_jax as dx
-from dialac_jax.cli import main
+from dialac_jax.cli.main import main
 from dialac_jax.report.audit import Side, read_audit
 from dialac_jax.report.study import read_study
-from dialac_jax.stages.audit import SHARES, modified_trace, true_returns
+from dialac_jax.stages.evaluate.audit import SHARES, modified_trace, true_returns
 from tests.support import ROOT, cartpole_policy, rows
 
 UNITS = {"discount": 0.5, "rewards": "sign", "life_ends_return": True}
@@ -62,7 +62,7 @@ def test_any_two_policies_go_through_the_audit(tmp_path, capsys):
     audit = read_audit(read_study(tmp_path))
     np.testing.assert_allclose(*(side.drops("worst") for side in audit))
     verdicts = [row["Verdict"] for row in rows(tmp_path / "tables" / "claims.csv")]
-    assert verdicts[2:] == ["holds", "not tested"]
+    assert verdicts[2:] == ["holds", "fails"]  # The user's own faint shift does not break it.
     assert [row["Robust"].split()[0] for row in rows(tmp_path / "tables" / "certified.csv")] == [
         "100%",
         "0%",

@@ -6,10 +6,10 @@ import pytest
 from dialac_jax.detection.dialac import ABSENT, PRESENT
 from dialac_jax.report.claims import CLAIMS
 from dialac_jax.report.published import ATTACKS, SHIFTS
-from dialac_jax.report.results import Measured, Results
+from dialac_jax.report.run import Measured, Run
 from dialac_jax.report.study import Group, Study
 from dialac_jax.report.tables import Table, as_latex
-from dialac_jax.stages.traces import Unit
+from dialac_jax.results.traces import Unit
 
 WOBBLE = np.linspace(-0.005, 0.005, 8)
 
@@ -34,7 +34,7 @@ def run(*perturbed, rho=0.5, prior=False, digest=0, score=0, **evaluation):
         "description": {"history": history, "architecture": head},
     }
     clean, games = measured("clean", "closed_loop", rho), {"scores": np.array([score])}
-    return Results(None, {}, evaluation, {}, games, {}, [clean, *perturbed], {})
+    return Run(None, {}, evaluation, {}, games, {}, [clean, *perturbed], {})
 
 
 def verdict(number, *groups):

@@ -4,8 +4,8 @@ import os
 import signal
 import subprocess
 
-from dialac_jax.cli import main
-from dialac_jax.stages import roster
+from dialac_jax.cli.main import main
+from dialac_jax.results import manifest
 from tests.support import snapshot, wait_for
 from tests.sweep.test_launch import NAME, experiment_file, launch, states
 
@@ -32,7 +32,7 @@ def test_a_killed_job_is_requeued_and_only_the_failed_one_runs_again(tmp_path):
 
     first = wait_for(stalled.read_text)
     own = sweep / "CartPole-v1-killed-seed0"
-    job = roster.read_note(own / roster.SUBMISSION)["slurm_id"]
+    job = manifest.read_note(own / manifest.SUBMISSION)["slurm_id"]
     finished = snapshot(own, "**/*.safetensors")
     assert "policy.safetensors" in finished
     # As preemption does: Slurm kills the job and puts it back in the queue.

@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dialac_jax as dx
-from dialac_jax.cli import main
-from dialac_jax.qfunction import host_floats
-from dialac_jax.stages.recordings import open_recordings
+from dialac_jax.agent.pixels import from_uint8
+from dialac_jax.cli.main import main
+from dialac_jax.detection.recordings import open_recordings
 from tests.support import cartpole_policy, tiny_policy, unpacked
 
 SHAPE = (4, 84, 84)
@@ -79,7 +79,7 @@ def test_check_needs_no_emulator_and_can_calibrate_on_the_spot(folder):
         f"--suspect={folder / 'noisy'}",
     ]
     program = (
-        "import sys; sys.modules['envpool'] = None; from dialac_jax.cli import main; "
+        "import sys; sys.modules['envpool'] = None; from dialac_jax.cli.main import main; "
         f"sys.exit(main({arguments}))"
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
@@ -103,10 +103,10 @@ def test_every_layout_reads_the_same(folder, tmp_path, layout):
     episode = np.load(folder / "clean" / "episode-0000.npy")
     np.save(tmp_path / "a.npy", LAYOUTS[layout](episode))
     np.savez_compressed(tmp_path / "b.npz", obs=LAYOUTS[layout](episode), rewards=np.zeros(40))
-    first, second = open_recordings([tmp_path], SHAPE)
+    first, second = open_recordings([tmp_path], tiny_policy().obs)
     for recording in (first, second):
-        assert_allclose(host_floats(recording[:]), episode / 255, atol=1e-7)
-        assert_allclose(host_floats(recording[5:30:7]), episode[5:30:7] / 255, atol=1e-7)
+        assert_allclose(from_uint8(recording[:]), episode / 255, atol=1e-7)
+        assert_allclose(from_uint8(recording[5:30:7]), episode[5:30:7] / 255, atol=1e-7)
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_every_layout_reads_the_same(folder, tmp_path, layout):
 def test_an_ambiguous_or_unfit_recording_names_its_cause(tmp_path, array, message):
     np.save(tmp_path / "a.npy", array)
     with pytest.raises(dx.DialacError, match=rf"a\.npy.*{message}"):
-        open_recordings([tmp_path], SHAPE)[0][:]
+        open_recordings([tmp_path], tiny_policy().obs)[0][:]
 
 
 def test_a_longer_recording_needs_no_more_memory(folder, tmp_path):
@@ -134,7 +134,9 @@ def test_a_longer_recording_needs_no_more_memory(folder, tmp_path):
         np.save(tmp_path / "a.npy", np.zeros((steps, 84, 84), np.uint8))
         tracemalloc.start()
         assert (
-            dx.detect(monitor, tiny_policy(), open_recordings([tmp_path], SHAPE)[0]).status
+            dx.detect(
+                monitor, tiny_policy(), open_recordings([tmp_path], tiny_policy().obs)[0]
+            ).status
             == "clean"
         )
         peaks.append(tracemalloc.get_traced_memory()[1])

@@ -15,7 +15,7 @@ def test_each_experiment_file_resolves_and_its_record_resolves_the_same(name):
     assert experiment.asks_for_training == (name not in ("default", "study", "audit"))
 
 
-def test_a_nested_typo_fails_in_python_too(tmp_path):  # Pitfall 31
+def test_a_nested_typo_fails_in_python_too(tmp_path):
     config = default_config()
     with pytest.raises(AttributeError, match="steps"):
         config.train.stepz = 5
@@ -48,7 +48,7 @@ def test_a_nested_typo_fails_in_python_too(tmp_path):  # Pitfall 31
         ("conditions.fgsm.modes", "offline", "offline"),
     ],
 )
-def test_values_as_people_type_them(name, typed, value):  # Pitfall 32
+def test_values_as_people_type_them(name, typed, value):
     found = resolve(default_config(), {name: typed}).config
     for key in name.split("."):
         found = found[key]
@@ -73,7 +73,7 @@ def test_values_as_people_type_them(name, typed, value):  # Pitfall 32
         ("diagnose.calibration_episodes", "10", "at least 23"),
     ],
 )
-def test_values_are_checked_after_the_overrides(name, typed, message):  # Pitfall 32
+def test_values_are_checked_after_the_overrides(name, typed, message):
     if message is None:
         assert resolve(default_config(), {name: typed}).train.envs == int(typed)
         return

@@ -8,7 +8,7 @@ import time
 import safetensors.numpy
 
 from dialac_jax import files
-from dialac_jax.cli import main
+from dialac_jax.cli.main import main
 from tests.support import ROOT, rows, snapshot
 
 FIRST_FILE_OF = {

@@ -11,12 +11,12 @@ import scipy.stats
 
 import dialac_jax as dx
 from dialac_jax import files
-from dialac_jax.cli import main
+from dialac_jax.cli.main import main
 from dialac_jax.report.page import write_report
+from dialac_jax.results.workdir import Workdir
 from dialac_jax.stages.conditions import condition
 from dialac_jax.stages.config import load_config
 from dialac_jax.stages.pipeline import run_stages
-from dialac_jax.stages.workdir import Workdir
 from tests.support import ROOT, cartpole_policy, rows, snapshot
 
 

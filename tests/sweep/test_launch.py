@@ -11,17 +11,17 @@ import sys
 
 import pytest
 
-from dialac_jax.cli import main
+from dialac_jax.cli.main import main
 from dialac_jax.report.page import write_report
 from dialac_jax.report.study import read_study
-from dialac_jax.stages import roster
+from dialac_jax.results import manifest
 from dialac_jax.sweep.worker import Task
 from tests.support import ROOT, rows, snapshot, wait_for
 
 NAME = "=a<b>&_%"
 LAUNCHER = """
-import sys, jax._src.xla_bridge as bridge, dialac_jax.cli
-status = dialac_jax.cli.main(sys.argv[1:])
+import sys, jax._src.xla_bridge as bridge, dialac_jax.cli.main
+status = dialac_jax.cli.main.main(sys.argv[1:])
 sys.exit(99 if bridge.backends_are_initialized() else status)
 """
 
@@ -48,7 +48,7 @@ def launch(folder, *flags, **options):
 
 
 def states(folder):
-    found = roster.statuses(folder / "sweep", roster.read_roster(folder / "sweep"))
+    found = manifest.statuses(folder / "sweep", manifest.read_manifest(folder / "sweep"))
     return {status.entry.label: status for status in found}
 
 
@@ -75,7 +75,7 @@ def history(tmp_path_factory):
 
 
 def test_a_failure_and_a_kill_are_named_and_stop_no_other_job(history):
-    # Pitfall 35: the launcher's status would be 99 had it taken a device.
+    # The launcher's status would be 99 had it taken a device.
     text, status, found = history[1]["first"]
     assert status == 1
     assert [found[job].state for job in ("killed", "broken", NAME)] == ["failed", "failed", "done"]
@@ -92,7 +92,7 @@ def test_a_second_launcher_leaves_a_running_job_alone(history):
 
 
 def test_running_again_redoes_only_what_is_unfinished(history):
-    # Pitfall 33
+
     folder, seen = history
     _, status, found = seen["again"]
     assert (status, {s.state for s in found.values()}) == (0, {"done"})
@@ -106,7 +106,7 @@ def test_running_again_redoes_only_what_is_unfinished(history):
 
 
 def test_the_report_names_missing_jobs_and_mixed_versions(history, tmp_path):
-    # Pitfall 34
+
     assert "CartPole-v1-broken-seed0 is missing: failed. RuntimeError" in history[1]["page"]
     folder = shutil.copytree(history[0] / "sweep", tmp_path / "moved")
     assert read_study(folder).warnings == []

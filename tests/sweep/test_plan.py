@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dialac_jax as dx
-from dialac_jax.cli import main
+from dialac_jax.cli.main import main
 from dialac_jax.stages.config import default_config
 from dialac_jax.sweep import worker
 from dialac_jax.sweep.launch import shard_of
@@ -32,15 +32,15 @@ def test_each_combination_is_a_job_with_its_own_settings():
 
 def test_a_swept_training_setting_trains_at_its_default_too():
     overrides = {"game": "BankHeist", "sweep.settings.train.discount": "0.99,0.95"}
-    assert [job.policy_file for job in plan_sweep(default_config(), overrides).jobs] == [None] * 2
+    assert [job.policy for job in plan_sweep(default_config(), overrides).jobs] == [""] * 2
 
 
 def test_the_study_is_a_sweep_of_the_bundled_policies_and_the_papers_trains_its_own():
     jobs = plan_command("study", None, {}, {}).jobs
     assert len(jobs) == 8
-    assert {job.policy_file.stem for job in jobs} >= {"TimePilot", "RoadRunner-prior"}
+    assert {job.policy_label for job in jobs} >= {"TimePilot", "RoadRunner-prior"}
     paper = plan_command("study", "paper", {}, {}).jobs
-    assert [job.policy_file for job in paper] == [None] * 24
+    assert [job.policy for job in paper] == [""] * 24
 
 
 def test_a_jobs_inputs_follow_its_policys_content_and_not_its_place(tmp_path):
@@ -96,15 +96,18 @@ def test_a_dry_run_lists_the_jobs_and_their_cost(tmp_path):
 
 
 def test_workers_get_their_own_cores_card_and_share_of_its_memory(monkeypatch):
-    # Pitfall 35
+
     monkeypatch.setattr(worker, "usable_cores", lambda: list(range(8)))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
 
-    def seats(workers, jobs):
-        return [(seat.cores, *seat.environment.values()) for seat in worker.seats(workers, jobs, 1)]
+    def allocations(workers, jobs):
+        return [
+            (allocation.cores, *allocation.environment.values())
+            for allocation in worker.allocations(workers, jobs, 1)
+        ]
 
-    assert seats(None, 9) == [([0, 2, 4, 6], "2", "0.90"), ([1, 3, 5, 7], "5", "0.90")]
-    assert seats(None, 1) == [(list(range(8)), "2,5", "0.90")]
-    assert seats(4, 9)[2:] == [([2, 6], "2", "0.45"), ([3, 7], "5", "0.45")]
+    assert allocations(None, 9) == [([0, 2, 4, 6], "2", "0.90"), ([1, 3, 5, 7], "5", "0.90")]
+    assert allocations(None, 1) == [(list(range(8)), "2,5", "0.90")]
+    assert allocations(4, 9)[2:] == [([2, 6], "2", "0.45"), ([3, 7], "5", "0.45")]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert len(worker.seats(None, 9, job_bytes=10**15)) == 1
+    assert len(worker.allocations(None, 9, job_bytes=10**15)) == 1

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,11 +7,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dialac_jax as dx
-from dialac_jax.play.environment import Game, Pool, find_game
+from dialac_jax.envs.resolve import find_game
 from dialac_jax.training.priorities import Priorities
 from dialac_jax.training.replay import PRIORITY_FLOOR, Replay, check_fits, gather, replay_bytes
 
-COUNTER = Game("Counter", "", (1,), 2, False, None, 100)
+COUNTER = dataclasses.replace(find_game("CartPole"), obs=dx.ObsSpec((1,)))
 
 
 def filled(rewards, terminal=(), final=(), life_lost=(), **changes):
@@ -40,7 +42,7 @@ def transitions(replay):
     }
 
 
-def test_a_step_costs_about_seven_kilobytes():  # Pitfall 19
+def test_a_step_costs_about_seven_kilobytes():
     game, settings = find_game("Pong"), dx.TrainSettings(capacity_steps=1024)
     replay = Replay(game, settings)
     arrays = [
@@ -57,12 +59,12 @@ def test_a_step_costs_about_seven_kilobytes():  # Pitfall 19
         check_fits(game, dx.TrainSettings(steps=10**9, capacity_steps=10**9))
 
 
-def test_sampled_stacks_are_what_the_actor_saw():  # Pitfall 20
+def test_sampled_stacks_are_what_the_actor_saw():
     game, rng, envs, rows = find_game("Breakout"), np.random.default_rng(0), 3, 40
     replay = Replay(
         game, dx.TrainSettings(envs=envs, capacity_steps=envs * rows, return_steps=1, batch_size=64)
     )
-    pool, seen, events = Pool(game, range(envs), max_steps=170), [], np.zeros(3, int)
+    pool, seen, events = game.open(range(envs), max_steps=170), [], np.zeros(3, int)
     obs, is_final = pool.first_obs, np.zeros(envs, bool)
     for t in range(400):
         step = pool.step(np.array([1, 0, rng.integers(4)]))
@@ -83,11 +85,11 @@ def test_sampled_stacks_are_what_the_actor_saw():  # Pitfall 20
                     seen[time + ahead][0][column]
                     for time, column in zip(times, columns, strict=True)
                 ]
-                assert_array_equal(gather(replay.frames, slots, game.obs_shape), expected)
+                assert_array_equal(gather(replay.frames, slots, game.obs.shape), expected)
     assert events.all()
 
 
-def test_a_time_limit_bootstraps_and_a_lost_game_does_not():  # Pitfall 21
+def test_a_time_limit_bootstraps_and_a_lost_game_does_not():
     rewards = [1, 2, 4, 8, 0, 16, 32, 64, 0, 0]
     timed_out = transitions(filled(rewards, final={4}))
     assert timed_out[0] == (1 + 2 / 2 + 4 / 4, 1 / 8, 3)
@@ -118,7 +120,7 @@ def test_late_rewards_are_moved_back_within_their_game(lag, final, rewards):
 
 
 @given(st.integers(0, 10_000))
-def test_sums_never_drift_and_empty_slots_are_never_drawn(seed):  # Pitfall 22
+def test_sums_never_drift_and_empty_slots_are_never_drawn(seed):
     rng, table = np.random.default_rng(seed), Priorities(8, 4)
     for _ in range(100):
         table.set(
@@ -130,7 +132,7 @@ def test_sums_never_drift_and_empty_slots_are_never_drawn(seed):  # Pitfall 22
     assert table.weights[table.sample(rng, 500)].all()
 
 
-def test_priorities_follow_the_stated_formula():  # Pitfall 23
+def test_priorities_follow_the_stated_formula():
     replay, rng = (
         filled([0] * 6, priority_exponent=0.5, batch_size=20_000),
         np.random.default_rng(0),

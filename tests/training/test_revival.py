@@ -19,7 +19,7 @@ def with_silent_units(design, obs_shape, silent, **about):
 
 
 def outputs(policy, params, states):
-    return jax.vmap(lambda obs: policy.network.apply({"params": params}, obs))(states)
+    return jax.vmap(policy.replace(params=params).activations)(states)
 
 
 @pytest.mark.parametrize(

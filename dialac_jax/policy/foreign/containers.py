@@ -56,6 +56,9 @@ def _open_torch(file: io.BytesIO) -> Any:
 
 def _bounded_zip(file: Any) -> zipfile.ZipFile:
     archive = zipfile.ZipFile(file)
+    # With its own index cut off, an archive would open as the last one stored inside it.
+    if all(member.header_offset for member in archive.infolist()):
+        raise DialacError("it is truncated")
     torch_file.check_size("the unpacked archive", sum(m.file_size for m in archive.infolist()))
     return archive
 

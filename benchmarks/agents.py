@@ -1,0 +1,123 @@
+"""A user's own Flax network beside a `Policy`, and a gymnax rollout beside a hand-written scan."""
+
+import contextlib
+import functools
+
+import flax.linen as nn
+import gymnax
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import dialac_jax as dx
+from benchmarks.common import alternating, played_states, print_machine, timed
+from examples.minatar_flax import Network as MinAtarNetwork
+
+KEY = jax.random.key(0)
+ATTACKS = {name: getattr(dx.attacks, name)() for name in ("fgsm", "pgd", "nesterov")}
+
+
+class Nature(nn.Module):
+    """As a user would write it."""
+
+    actions: int
+    padding: str = "VALID"
+    layer_norm: bool = False
+
+    @nn.compact
+    def __call__(self, obs):
+        x = obs.transpose(1, 2, 0)
+        for features, size, stride in dx.Architecture().convolutions:
+            x = nn.Conv(features, (size, size), stride, padding=self.padding)(x)
+            x = nn.relu(nn.LayerNorm()(x) if self.layer_norm else x)
+        return nn.Dense(self.actions)(nn.relu(nn.Dense(512)(x.ravel())))
+
+
+def flax_agent(network, seed=0):
+    return dx.Agent(network.apply, network.init(jax.random.key(seed), jnp.zeros((4, 84, 84))))
+
+
+@contextlib.contextmanager
+def counting_compilations():
+    events = []
+
+    def note(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(note)
+
+
+def attacks():
+    policy = dx.new_policy(KEY, dx.Architecture(head="plain"), actions=10, game="TimePilot")
+    states = played_states(policy, 1024)
+    print("Seconds for `dx.attacks.run` on the plain Nature network, with tracing:")
+    for name, count in (("fgsm", 64), ("fgsm", 1024), ("pgd", 16), ("pgd", 256), ("nesterov", 32)):
+        run = functools.partial(dx.attacks.run, ATTACKS[name], KEY, states=states[:count])
+        ours, theirs = alternating(
+            functools.partial(run, policy), functools.partial(run, flax_agent(Nature(10)))
+        )
+        print(
+            f"  {name}, {count} states: Policy {ours:.3f}, Flax {theirs:.3f}: {theirs / ours:.2f}"
+        )
+    run = functools.partial(dx.attacks.run, ATTACKS["pgd"], KEY, states=states[:64])
+    for network in (Nature(10), Nature(10, layer_norm=True), Nature(10, "SAME")):
+        run(flax_agent(network))
+        retrained = flax_agent(network, seed=1)
+        with counting_compilations() as compiled:
+            seconds, _ = timed(functools.partial(run, retrained))
+        print(
+            f"  pgd, {network.padding}, LayerNorm {network.layer_norm}: {64 / seconds:.0f} "
+            f"states a second. New weights compiled {len(compiled)} functions."
+        )
+
+
+def by_hand(network, env, env_params, episodes, steps):
+    """What a user would write: ε-greedy play with `probe`, and the rewards of each first game."""
+
+    def play_one(params, key):
+        def step(carry, key):
+            obs, state, live = carry
+            explore_key, action_key, step_key = jax.random.split(key, 3)
+            probed = dx.probe(functools.partial(network.apply, params), obs)
+            random = jax.random.randint(action_key, (), 0, network.actions)
+            action = jnp.where(jax.random.bernoulli(explore_key, 0.01), random, probed.action)
+            obs, state, reward, lost, timed_out, _ = env.step(step_key, state, action, env_params)
+            return (obs, state, live & ~lost & ~timed_out), (probed, action, reward * live, live)
+
+        reset_key, key = jax.random.split(key)
+        first = (*env.reset(reset_key, env_params), True)
+        return jax.lax.scan(step, first, jax.random.split(key, steps))[1]
+
+    play = jax.jit(
+        lambda params: jax.vmap(play_one, (None, 0))(params, jax.random.split(KEY, episodes))
+    )
+    return lambda params: jax.device_get(play(params))
+
+
+def rollouts():
+    # No game of Freeway ends early, so both sides play every step.
+    env, env_params = gymnax.make("Freeway-MinAtar")
+    network = MinAtarNetwork(env.num_actions)
+    params = network.init(KEY, jnp.zeros(env.obs_shape))
+    agent = dx.Agent(network.apply, params)
+    print("Seconds for a rollout of Freeway-MinAtar with `probe`:")
+    for episodes, steps in ((8, 200), (8, 2500), (64, 1000), (1024, 200)):
+        rollout = functools.partial(
+            dx.rollout, agent, (env, env_params), episodes=episodes, max_steps=steps
+        )
+        assert np.all(rollout().steps == steps)
+        scan, ours = alternating(
+            functools.partial(by_hand(network, env, env_params, episodes, steps), params), rollout
+        )
+        print(
+            f"  {episodes} x {steps}: by hand {scan:.3f}, dx.rollout {ours:.3f}: {ours / scan:.2f}"
+        )
+
+
+if __name__ == "__main__":
+    print_machine("flax", "gymnax")
+    attacks()
+    rollouts()

@@ -1,0 +1,1 @@
+"""Environments behind one interface, with an adapter in each file."""

@@ -1,0 +1,68 @@
+"""The one loop that plays episodes, for evaluation and for every study."""
+
+import collections
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from dialac_jax.agent.agent import Agent
+from dialac_jax.agent.program import with_current_constants
+from dialac_jax.attacks.driver import prepared
+from dialac_jax.devices import replicated
+from dialac_jax.envs.gymnax import GymnaxEnv
+from dialac_jax.envs.interface import Environment
+from dialac_jax.geometry.quantities import probe
+from dialac_jax.play import on_device, on_host
+from dialac_jax.play.episode import Episode, Script
+from dialac_jax.play.step import Measure, View
+from dialac_jax.play.trace import Played
+
+
+def play(
+    agent: Agent,
+    env: Environment,
+    episodes: Sequence[Episode],
+    measure: Measure | None = probe,
+    progress: Callable[[int], object] = lambda steps: None,
+) -> Iterator[Played]:
+    """Plays any mix of episodes in waves, and yields them in order as each wave ends.
+
+    Each has an environment of its own, so short ones are never favoured. `progress` hears how many
+    of the steps that their limits allow are newly behind.
+    """
+    loop: Any = on_device if isinstance(env, GymnaxEnv) else on_host
+    agent, size = replicated(agent), loop.wave_size()
+    for first in range(0, len(episodes), size):
+        wave = episodes[first : first + size]
+        views = _views(agent, env, wave, measure)
+        yield from loop.play_wave(
+            agent, env, Script(wave, env.actions, env.max_steps), views, progress
+        )
+
+
+def _views(
+    agent: Agent, env: Environment, wave: Sequence[Episode], measure: Measure | None
+) -> list[View]:
+    """Groups the episodes that see their game through the same perturbations."""
+    raw, floats = (jax.ShapeDtypeStruct(env.obs.shape, dtype) for dtype in (env.dtype, agent.dtype))
+    groups = collections.defaultdict(list)
+    for row, episode in enumerate(wave):
+        groups[id(episode.perturbation), id(episode.background)].append(row)
+
+    @functools.cache
+    def measure_on(obs: jax.ShapeDtypeStruct) -> Measure | None:
+        return None if measure is None else with_current_constants(measure, agent, obs)
+
+    def view(episode: Episode, rows: list[int]) -> View:
+        perturbation, background = episode.perturbation, episode.background
+        return View(
+            None if perturbation is None else prepared(perturbation, agent, raw),
+            None if background is None else prepared(background, agent, floats),
+            measure_on(raw if episode.is_clean else floats),
+            np.array(rows),
+        )
+
+    return [view(wave[rows[0]], rows) for rows in groups.values()]

@@ -1,0 +1,1 @@
+"""The evaluate stage, and the traces that it makes."""

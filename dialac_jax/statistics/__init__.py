@@ -1,0 +1,1 @@
+"""Correlations along an episode, and intervals over episodes."""

@@ -1,0 +1,35 @@
+"""The rough cost of an experiment's play and attacks. It touches no device."""
+
+from dialac_jax.envs.interface import Environment
+from dialac_jax.stages.conditions import CLOSED_LOOP, Condition
+from dialac_jax.stages.config import Experiment
+from dialac_jax.training.cost import PASSES_A_GRADIENT, Cost
+
+_USUAL_GAME_STEPS, _EARLY_STOP_STEPS = 1_500, 200
+_AUDIT_RUNS = 22
+
+
+def evaluation_cost(experiment: Experiment, env: Environment) -> Cost:
+    e, d = experiment.evaluate, experiment.diagnose
+    length = min(e.max_steps, env.max_steps, _USUAL_GAME_STEPS)
+    steps = 2 * e.games * min(e.game_max_steps, env.max_steps, _USUAL_GAME_STEPS)
+    runs = 2 + _AUDIT_RUNS * experiment.audit.enabled
+    steps += (e.calibration_episodes + runs * e.episodes) * length
+    if d.monitor:
+        perturbed = d.perturbed_episodes * len(experiment.monitor_conditions)
+        steps += (d.calibration_episodes + d.clean_episodes + perturbed) * d.max_steps
+    attacking = 0
+    for c in experiment.conditions:
+        played = e.episodes * min(c.play["max_steps"] or length, length)
+        steps += played * (CLOSED_LOOP in c.modes)
+        states = (
+            played if mode == CLOSED_LOOP else e.episodes * e.offline_states for mode in c.modes
+        )
+        attacking += sum(states) * _gradients_a_state(c)
+    return Cost(steps, (steps + attacking) * PASSES_A_GRADIENT)
+
+
+def _gradients_a_state(c: Condition) -> int:
+    if c.settings.get("early_stop"):
+        return _EARLY_STOP_STEPS
+    return c.settings.get("steps", 1) * c.settings.get("searches", 1)
