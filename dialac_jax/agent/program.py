@@ -125,11 +125,14 @@ class Traced(struct.PyTreeNode):
         return self.result_tree.unflatten([values[slot] for slot in self.program.outputs])
 
 
-def trace(function: Any, *examples: Any, keep: Callable[[Any], bool] | None = None) -> Traced:
+def trace(
+    function: Any, *examples: Any, keep: Callable[[dict[str, Any]], bool] | None = None
+) -> Traced:
     """Traces a function, or a callable pytree, on arguments shaped like the examples.
 
     Args:
-        keep: picks the calls with a custom derivative that stay whole. By default all do.
+        keep: picks the calls with a custom derivative that stay whole, by their parameters.
+            By default all do.
     """
     leaves, tree = jax.tree.flatten(function)
     # As arguments, even scalar weights stay out of the program's text.
@@ -161,11 +164,19 @@ def digest(program: Program, constants: Iterable[Any]) -> str:
     return _hash([program.signature, *map(_array_text, constants)])[:16]
 
 
+def is_jax_function(custom_call: dict[str, Any], name: str) -> bool:
+    """Whether a call with a custom derivative is JAX's own, and no namesake or wrapper of it."""
+    jaxpr, _ = _opened(custom_call["call_jaxpr"])
+    source = jaxpr.debug_info.func_src_info
+    is_wrapper = any(equation.primitive.name in CUSTOM_DERIVATIVES for equation in jaxpr.eqns)
+    return source.startswith(f"{name} at {jax.__path__[0]}") and not is_wrapper
+
+
 class _Flattener:
     """Inlines calls, and lifts the arrays that they close over."""
 
-    def __init__(self, keep: Callable[[Any], bool] | None = None) -> None:
-        self._keep = keep or (lambda equation: True)
+    def __init__(self, keep: Callable[[dict[str, Any]], bool] | None = None) -> None:
+        self._keep = keep or (lambda custom_call: True)
         self._operations: list[Operation] = []
         self._types: list[jax.ShapeDtypeStruct] = []
         self._literals: Values = {}
@@ -216,7 +227,7 @@ class _Flattener:
         for equation in jaxpr.eqns:
             name, inputs = equation.primitive.name, tuple(map(slot_of, equation.invars))
             here = (*scope, *filter(None, str(equation.source_info.name_stack).split("/")))
-            if name in CALLS or (name in CUSTOM_DERIVATIVES and not self._keep(equation)):
+            if name in CALLS or (name in CUSTOM_DERIVATIVES and not self._keep(equation.params)):
                 inner = equation.params[(CALLS | CUSTOM_DERIVATIVES)[name]]
                 outputs = self._inline(inner, inputs, (*here, *_name(equation)))
             else:
@@ -260,7 +271,8 @@ def _signature(program: Program, with_derivatives: bool) -> str:
         if operation.name in CUSTOM_DERIVATIVES:
             # Its other parameters are Python functions, which say nothing of what they do.
             params = {"call": params[CUSTOM_DERIVATIVES[operation.name]]}
-            if with_derivatives:
+            # Nearly every network has a ReLU, and its derivative would double the time to trace.
+            if with_derivatives and not is_jax_function(operation.params, "relu"):
                 lines.append(_derivative_text(program, operation))
         lines += [
             f"{name}={_param_text(value, with_derivatives)}"

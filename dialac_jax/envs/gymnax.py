@@ -1,6 +1,7 @@
 """The adapter to gymnax, whose environments are JAX functions and so stay on the device."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -44,7 +45,29 @@ class GymnaxEnv(Environment):
         return {"dynamics": [digest(part.program, part.constants) for part in self.dynamics]}
 
 
+class _Settings:
+    """An environment's parameters, equal to others by their values."""
+
+    def __init__(self, params: Any) -> None:
+        leaves, tree = jax.tree.flatten(params)
+        self.params = params
+        self._values = tree, *((x.shape, x.dtype, x.tobytes()) for x in map(np.asarray, leaves))
+
+    def __hash__(self) -> int:
+        return hash(self._values)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Settings) and self._values == other._values
+
+
 def from_gymnax(env: Any, params: Any) -> GymnaxEnv:
+    # Tracing a game takes as long as playing a few. By gymnax's own rule, the object never changes.
+    return _traced(env, _Settings(params), jax.config.jax_enable_x64)
+
+
+@functools.lru_cache(maxsize=32)
+def _traced(env: Any, settings: _Settings, is_double: bool) -> GymnaxEnv:
+    params = settings.params
     spaces = read_spaces(env.name, env.observation_space(params), env.action_space(params))
     if len(spaces["obs"].shape) == 3:  # Its images have their channels last, however many.
         spaces["obs"] = dataclasses.replace(spaces["obs"], layout="hwc")

@@ -15,10 +15,10 @@ from jax.typing import ArrayLike
 
 from dialac_jax.agent.agent import Agent, AgentLike, agent_for
 from dialac_jax.agent.layers import layers_of
-from dialac_jax.agent.program import Traced, trace
+from dialac_jax.agent.program import Traced, is_jax_function, trace
 from dialac_jax.devices import full_precision
 from dialac_jax.errors import DialacError, check_choice, check_range
-from dialac_jax.geometry.boxes import Box, check_boundable, is_jax_logaddexp, propagate
+from dialac_jax.geometry.boxes import Box, check_boundable, propagate
 from dialac_jax.geometry.quantities import without
 from dialac_jax.geometry.relaxation import upper_bounds
 
@@ -48,7 +48,9 @@ def boundable(agent: Agent) -> Traced:
         raise DialacError("Cannot bound a stochastic agent: a proof would hold for one draw only.")
 
     example = jax.ShapeDtypeStruct(agent.spec.shape, agent.dtype)
-    traced = trace(Partial(agent.program, agent.params), example, keep=is_jax_logaddexp)
+    # The insides of softplus hide that it rises.
+    keep = functools.partial(is_jax_function, name="logaddexp")
+    traced = trace(Partial(agent.program, agent.params), example, keep=keep)
     check_boundable(traced.program)
     return traced
 

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -38,12 +37,6 @@ class Box(NamedTuple):
 
 
 Boxes = dict[Slot, Box]
-
-
-def is_jax_logaddexp(equation: Any) -> bool:
-    """Its insides hide that it rises. A user's function of that name is not taken on trust."""
-    source = equation.params["call_jaxpr"].jaxpr.debug_info.func_src_info
-    return source.startswith("logaddexp at ") and jax.__path__[0] in source
 
 
 def check_boundable(program: Program) -> None:

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from dialac_jax.agent.agent import Agent
 from dialac_jax.devices import full_precision
 from dialac_jax.errors import DialacError
+from dialac_jax.geometry.quantities import probe
 from dialac_jax.keys import key_from_words
 from dialac_jax.perturbation import Perturbation, acting
 from dialac_jax.play.episode import BY_POLICY
@@ -50,13 +52,17 @@ def decide(
     fixed_action: Array,
     rank: Array,
 ) -> Decision:
-    q = acting(agent, key_from_words(key_words))(agent.admit(obs))
+    measured: Any = None if measure is None else measure(agent, obs)
+    # XLA does not always see that the probe's forward pass is the one needed here.
+    if isinstance(measure, Partial) and measure.func is probe and not agent.stochastic:
+        q = measured.q
+    else:
+        q = acting(agent, key_from_words(key_words))(agent.admit(obs))
     # `RANKS` has only these three, and a sort would cost more than a small network does.
     best, worst = jnp.argmax(q), len(q) - 1 - jnp.argmin(q[::-1])
     others = jnp.arange(len(q) - 1) + (jnp.arange(len(q) - 1) >= best)
     chosen = jnp.where(rank == 0, best, jnp.where(rank < 0, worst, others[jnp.argmax(q[others])]))
     action = jnp.where(fixed_action == BY_POLICY, chosen, fixed_action).astype(jnp.int32)
-    measured = None if measure is None else measure(agent, obs)
     return Decision(action, action == best, jnp.isnan(q).any(), measured)
 
 

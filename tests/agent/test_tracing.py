@@ -103,8 +103,8 @@ def test_new_weights_compile_nothing():
 
 
 def test_a_fingerprint_follows_the_weights_the_program_and_its_derivative():
-    def rounded(derivative):
-        function = jax.custom_jvp(lambda x: jnp.round(x))
+    def rounded(derivative, function=jnp.round):
+        function = jax.custom_jvp(function)
         function.defjvps(lambda t, *_: derivative * t)
         return lambda s: function(s) @ BALANCING
 
@@ -116,6 +116,7 @@ def test_a_fingerprint_follows_the_weights_the_program_and_its_derivative():
     others = [lambda s: s @ (2 * BALANCING), lambda s: 2 * s @ BALANCING, rounded(0), rounded(1)]
     assert len(set(map(digest, same))) == 1
     assert len(set(map(digest, [same[0], *others]))) == 5
+    assert digest(rounded(0, jax.nn.relu)) != digest(rounded(1, jax.nn.relu))
     assert [dx.probe(q_fn, np.ones(4)).grad_norm > 0 for q_fn in others[2:]] == [False, True]
 
 
