@@ -15,8 +15,8 @@ from .detection import load_monitor as load_monitor
 from .detection import save_monitor as save_monitor
 from .envs.loading import load_policy as load_policy
 from .errors import DialacError as DialacError
-from .experiment import Results as Results
-from .experiment import evaluate as evaluate
+from .evaluation import Results as Results
+from .evaluation import evaluate as evaluate
 from .geometry import theory as theory
 from .geometry.bounds import certified as certified
 from .geometry.bounds import q_bounds as q_bounds

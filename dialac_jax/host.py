@@ -23,7 +23,8 @@ def _memory_limits(root: Path) -> list[int]:
     limits, listing = [], root / "proc/self/cgroup"
     for line in listing.read_text().splitlines() if listing.exists() else ():
         _, controller, name = line.split(":", 2)
-        for group in (own := Path(name.lstrip("/")), *own.parents):
+        own = Path(name.lstrip("/"))
+        for group in (own, *own.parents):
             folder = root / "sys/fs/cgroup" / controller / group
             paths = folder / "memory.max", folder / "memory.limit_in_bytes"
             limits += [path.read_text().strip() for path in paths if path.exists()]

@@ -21,7 +21,7 @@ LAYERS = [
     {"results"},
     {"stages"},
     {"report"},
-    {"sweep", "experiment"},
+    {"sweep", "evaluation"},
     {"cli", "__main__", "__init__"},
 ]
 LAYER_OF = {name: level for level, names in enumerate(LAYERS) for name in names} | {

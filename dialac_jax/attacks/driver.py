@@ -120,8 +120,8 @@ def _search_in_slots(
             slots = _refill(slots, fresh, np.isin(np.arange(size), free), owner % size)
             admitted += len(free)
         needed = max((owner >= 0).sum(), fewest)
-        while len(owner) > (half := whole_shares(len(owner) // 2)) >= needed:
-            keep = np.argsort(owner < 0, kind="stable")[:half]
+        while needed <= whole_shares(len(owner) // 2) < len(owner):
+            keep = np.argsort(owner < 0, kind="stable")[: whole_shares(len(owner) // 2)]
             slots, owner = _take(slots, keep), owner[keep]
         slots = slots._replace(searches=_advance(attack, agent, slots.targets, slots.searches))
         finished = np.asarray(slots.searches.done) & (owner >= 0)

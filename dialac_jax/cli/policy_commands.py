@@ -103,15 +103,10 @@ def record(
                 "max_steps": max_steps,
                 "progress": bar.update,
             }
-            for path, obs in zip(
-                batch,
-                rollout(policy, keep_obs=True, measure=None, **options).obs or [],
-                strict=True,
-            ):
-                np.save(
-                    content := io.BytesIO(),
-                    np.rint(obs * GREY_LEVELS).astype(np.uint8) if image and perturbation else obs,
-                )
+            trace = rollout(agent, env, keep_obs=True, measure=None, **options)
+            for path, obs in zip(batch, trace.obs or [], strict=True):
+                is_rounded, content = image and perturbation, io.BytesIO()
+                np.save(content, np.rint(obs * GREY_LEVELS).astype(np.uint8) if is_rounded else obs)
                 files.write_atomically(path, content.getvalue())
     return paths
 
@@ -124,7 +119,8 @@ def write_monitor(
     policy: Policy, clean: Sequence[PathLike], false_alarm_rate: float, out: PathLike
 ) -> Monitor:
     out = refuse_to_overwrite(out)
-    save_monitor(monitor := calibrate_on(policy, clean, false_alarm_rate), out)
+    monitor = calibrate_on(policy, clean, false_alarm_rate)
+    save_monitor(monitor, out)
     return monitor
 
 

@@ -82,7 +82,8 @@ def fitting_count(episodes: int, false_alarm_rate: float) -> int:
     """How many of the episodes describe clean play. Refuses too few for the rate."""
     check_range("false_alarm_rate", false_alarm_rate, 1e-4, 0.5)
     for_threshold = math.ceil(1 / false_alarm_rate - 1e-9) - 1
-    if episodes < (needed := for_threshold + MIN_FITTING_EPISODES):
+    needed = for_threshold + MIN_FITTING_EPISODES
+    if episodes < needed:
         raise DialacError(
             f"A false-alarm rate of {false_alarm_rate:g} needs at least {needed} clean episodes, "
             f"not {episodes}."

@@ -41,7 +41,8 @@ Boxes = dict[Slot, Box]
 
 def check_boundable(program: Program) -> None:
     for operation in program.operations:
-        if program.varying.intersection(operation.inputs) and (what := _fault(program, operation)):
+        what = program.varying.intersection(operation.inputs) and _fault(program, operation)
+        if what:
             scope = "/".join(dict.fromkeys(operation.scope))
             raise DialacError(
                 f"Cannot bound {what}{f' in {scope}' if scope else ''}. Bounds cover affine "

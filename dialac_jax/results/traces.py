@@ -111,9 +111,11 @@ def _effect(arrays: Arrays, episode: int) -> Json:
     A minimal attack that fails returns the clean state, whose zero is no distance to a boundary.
     """
     effect: Json = dict.fromkeys(("flipped_share", *DISTANCES))
-    if "applied" in arrays and (applied := arrays["applied"][episode]).any():
+    if "applied" in arrays and arrays["applied"][episode].any():
+        applied = arrays["applied"][episode]
         effect["flipped_share"] = arrays["flipped"][episode][applied].mean().item()
-        if (changed := applied & (arrays["linf"][episode] > 0)).any():
+        changed = applied & (arrays["linf"][episode] > 0)
+        if changed.any():
             effect |= {
                 name: np.median(arrays[name][episode][changed]).item()
                 for name in DISTANCES

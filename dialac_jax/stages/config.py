@@ -137,9 +137,10 @@ def load_config(source: str) -> ConfigDict:
     """Runs `get_config()` of a bundled experiment, by name, or of a Python file."""
     path = Path(source).expanduser()
     if not path.is_file():
-        if source.strip().lower().removesuffix(".py") not in (known := experiment_files()):
+        name, known = source.strip().lower().removesuffix(".py"), experiment_files()
+        if name not in known:
             raise unknown("experiment", source, known)
-        path = known[source.strip().lower().removesuffix(".py")]
+        path = known[name]
     try:
         return runpy.run_path(str(path))["get_config"]()
     except Exception as error:  # It is the user's own code.

@@ -47,8 +47,8 @@ def diagnose(experiment: Experiment, subject: Subject, workdir: Workdir) -> None
             _monitor_trials(experiment, subject, workdir) if experiment.diagnose.monitor else []
         )
     except NothingToMonitor as error:
-        say(note := f"There is no monitor: {error}")
-        notes.append(note)
+        notes.append(f"There is no monitor: {error}")
+        say(notes[-1])
     content = {
         "settings": dataclasses.asdict(experiment.diagnose),
         "verdicts": verdicts,

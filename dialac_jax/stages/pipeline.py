@@ -133,7 +133,7 @@ def _default_folder(config: Any, experiment: Experiment, env: Environment, agent
     label = "custom" if isinstance(config, ConfigDict | dict) else Path(config or "default").stem
     source = experiment.config["policy"]
     if agent is not None:
-        policy = declared(agent).name
+        policy = folder_name(declared(agent).name)
     else:
         reference = as_reference(source)
         policy = reference.label if reference else Path(source).stem

@@ -34,7 +34,8 @@ def mean_interval(per_episode: ArrayLike) -> Estimate:
     (Hesterberg's expanded percentile interval). No resampled mean can leave the values' own
     range, which for five or fewer is still too narrow, so those get the t interval itself.
     """
-    count = len(values := known(per_episode))
+    values = known(per_episode)
+    count = len(values)
     if count < 2:
         return Estimate(float(values[0]) if count else np.nan, np.nan, np.nan, count)
     quantile = scipy.special.stdtrit(count - 1, _TAIL)

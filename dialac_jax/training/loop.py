@@ -118,7 +118,8 @@ def _steps(
 
         result = pool.receive()
         for batch, td_errors in learned:
-            if not np.isfinite(errors := np.asarray(td_errors)).all():
+            errors = np.asarray(td_errors)
+            if not np.isfinite(errors).all():
                 raise Diverged(f"The loss is not finite at step {step:,}.")
             replay.reprioritize(batch, errors)
         reward = shape_reward(result.reward, settings.rewards)

@@ -149,7 +149,8 @@ def check_run(
                 f"{folder} was trained with {name}={before.get(name)}, not {now.get(name)}. Only "
                 "train.steps may grow there: keep that setting, or choose a new work directory."
             )
-    if settings.steps < (least := min(stored["step"], before["train.steps"])):
+    least = min(stored["step"], before["train.steps"])
+    if settings.steps < least:
         raise DialacError(
             f"{folder} has trained {least} steps, so train.steps must be at least that."
         )

@@ -135,7 +135,8 @@ def convexity_cells(arrays: Arrays, episode: int, prefix: str = "") -> Json:
     """The mean gap, and the share of points under the chord. Points on it count for neither."""
     cells: Json = {}
     for k in CORNERS:
-        gaps = arrays[name][episode] if (name := f"{prefix}gap_{k}") in arrays else np.zeros(0)
+        name = f"{prefix}gap_{k}"
+        gaps = arrays[name][episode] if name in arrays else np.zeros(0)
         gaps = gaps[np.abs(gaps) > _FLAT]
         cells |= {name: _over(np.mean, gaps), f"{prefix}convex_{k}": _over(np.mean, gaps > 0)}
     return cells

@@ -1,0 +1,137 @@
+"""What each command does. Imports are late, so that help is instant."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from dialac_jax.errors import DialacError
+
+JOB_FAILED, BAD_INPUT, PERTURBED, COULD_NOT_TELL, INTERRUPTED = 1, 2, 3, 4, 130
+_IMPORT_OPTIONS = ("input_scale", "quantiles", "support", "strides")
+
+
+def stages_command(args: argparse.Namespace) -> None:
+    from dialac_jax.stages.pipeline import STAGES, run_stages
+
+    flags = {
+        "game": args.game,
+        "env": args.env,
+        "start_from" if args.name == "train" else "policy": args.policy,
+    }
+    overrides = args.overrides | {name: value for name, value in flags.items() if value}
+    stages = STAGES if args.name == "run" else (args.name,)
+    args.workdir = run_stages(args.config, overrides, args.workdir, stages)
+    if args.name == "run":
+        report_command(args)
+    else:
+        print(f"Work directory: {args.workdir}")
+
+
+def sweep_command(args: argparse.Namespace) -> int:
+    from dialac_jax.sweep import launch, plan, views
+
+    if args.slurm and (args.shard or args.workers):
+        raise DialacError("--slurm takes neither --shard nor --workers: Slurm places the jobs.")
+    flags = {
+        "sweep.games": args.game or (args.env and (args.env,)),
+        "policy": getattr(args, "policy", None),
+    }
+    overrides = args.overrides | {name: value for name, value in flags.items() if value}
+    sides = {side: getattr(args, side, None) for side in ("vanilla", "robust")}
+    planned = plan.plan_command(args.name, args.config, overrides, sides)
+    args.workdir = folder = Path(args.workdir or planned.default_folder).expanduser()
+    jobs = launch.shard_of(planned.jobs, args.shard or "0/1")
+    if args.dry_run:
+        print(views.costs(folder, jobs))
+    elif args.slurm:
+        launch.submit_to_slurm(planned, folder)
+    else:
+        launch.run_locally(planned, folder, jobs, args.workers)
+        progress = views.progress(folder, [job.entry for job in jobs])
+        print(progress.text)
+        if progress.is_over:
+            report_command(args)
+        return JOB_FAILED * progress.has_failures
+    return 0
+
+
+def status_command(args: argparse.Namespace) -> int:
+    from dialac_jax.sweep.views import progress
+
+    found = progress(Path(args.workdir).expanduser())
+    print(found.text)
+    return JOB_FAILED * found.has_failures
+
+
+def report_command(args: argparse.Namespace) -> None:
+    from dialac_jax.report.page import write_report
+
+    report = write_report(args.workdir)
+    print(f"\n{report.summary}\n\nReport: {report.path}")
+
+
+def _policy(args: argparse.Namespace) -> Any:
+    from dialac_jax.envs.loading import load_policy
+
+    if not (source := args.policy or args.policy_file or args.game):
+        raise DialacError(f"Name a policy, as in `dialac {args.name} TimePilot`.")
+    options = {name: getattr(args, name) for name in _IMPORT_OPTIONS}
+    if args.support:
+        options["support"] = (*args.support[:2], round(args.support[2]))
+    return load_policy(source, args.game, **options)
+
+
+def import_command(args: argparse.Namespace) -> None:
+    from dialac_jax.cli.policy_commands import import_policy
+
+    for line in import_policy(_policy(args), args.out):
+        print(line)
+
+
+def info_command(args: argparse.Namespace) -> None:
+    from dialac_jax.cli.policy_commands import outline
+    from dialac_jax.policy.file import describe
+
+    policy = _policy(args)
+    print(json.dumps(describe(policy), indent=2) if args.json else outline(policy))
+
+
+def record_command(args: argparse.Namespace) -> None:
+    from dialac_jax.cli.policy_commands import record
+
+    options = {"seed": args.seed, "start_step": args.start_step}
+    paths = record(
+        _policy(args), args.out, args.episodes, args.max_steps, args.perturbation, **options
+    )
+    print(f"Wrote {len(paths)} episodes to {args.out}")
+
+
+def calibrate_command(args: argparse.Namespace) -> None:
+    from dialac_jax.cli.policy_commands import write_monitor
+
+    monitor = write_monitor(_policy(args), args.clean, args.false_alarm_rate, args.out)
+    print(f"Wrote {args.out}, for episodes of up to {monitor.steps:,} steps.")
+
+
+def check_command(args: argparse.Namespace) -> int:
+    from dialac_jax.cli.policy_commands import check
+
+    if bool(args.monitor) == bool(args.clean):
+        raise DialacError("Give either --monitor or --clean.")
+    verdicts = check(_policy(args), args.suspect, args.monitor, args.clean, args.false_alarm_rate)
+    if args.json:
+        print(
+            json.dumps(
+                [
+                    {"episode": name, "alarm": v.alarm, **v._asdict()}
+                    for name, v in verdicts.items()
+                ],
+                indent=2,
+            )
+        )
+    else:
+        print(*(f"{name}: {verdict}" for name, verdict in verdicts.items()), sep="\n")
+    if any(verdict.alarm for verdict in verdicts.values()):
+        return PERTURBED
+    return COULD_NOT_TELL if any(verdict.reason for verdict in verdicts.values()) else 0
