@@ -52,7 +52,7 @@ def describe_task(task_id: str, **options: Any) -> Json:
     options |= _FAMILY_OPTIONS.get(families()[task_id], {})
     try:
         spec = library().make_spec(task_id, **options)
-    except RuntimeError as error:
+    except (ImportError, RuntimeError) as error:
         raise DialacError(f"EnvPool cannot set up {task_id}: {error}") from error
     if spec.config.max_num_players > 1:
         raise DialacError(f"{task_id} has several players, and an agent here plays alone.")

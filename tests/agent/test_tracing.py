@@ -103,7 +103,7 @@ def test_new_weights_compile_nothing():
 
 
 def test_a_fingerprint_follows_the_weights_the_program_and_its_derivative():
-    def rounded(derivative, function=jnp.round):
+    def rounded(derivative, function=lambda x: jnp.round(x)):
         function = jax.custom_jvp(function)
         function.defjvps(lambda t, *_: derivative * t)
         return lambda s: function(s) @ BALANCING
