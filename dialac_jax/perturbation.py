@@ -1,18 +1,23 @@
 """What attacks and shifts have in common: the call, the result, and who judges it."""
 
+import abc
+import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from dialac_jax.agent.agent import Agent, AgentLike
+from dialac_jax.agent.agent import Agent, AgentLike, agent_for
 from dialac_jax.agent.pixels import from_uint8, to_uint8
+from dialac_jax.agent.program import digest, is_ours, trace, with_current_constants
 from dialac_jax.agent.spec import ObsSpec
+from dialac_jax.devices import full_precision
 from dialac_jax.errors import DialacError
 from dialac_jax.geometry.quantities import l2_norm
+from dialac_jax.keys import key_from_seed, threefry
 
 
 class Perturbed(NamedTuple):
@@ -34,6 +39,54 @@ class Perturbed(NamedTuple):
 # (key, policy, observation) -> Perturbed: every attack and every shift. A user's own may return
 # the observation alone.
 Perturbation = Callable[[Array, AgentLike, ArrayLike], Any]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CompiledPerturbation(abc.ABC):
+    """What an `Attack` and a `Shift` share: `jit` compiles each such object once.
+
+    Attributes:
+        wrapped: any functions of the user's that its own close over.
+        stamp: the digest of what a user's code in it computes at present.
+    """
+
+    wrapped: tuple[Callable[..., Any], ...] = ()
+    stamp: str = ""
+
+    @abc.abstractmethod
+    def apply(self, key: Array, agent: Agent, obs: ArrayLike) -> Perturbed: ...
+
+    def __call__(self, key: Array, q_fn: AgentLike, obs: ArrayLike) -> Perturbed:
+        agent = agent_for(q_fn, obs, bounded=True)
+        return _apply(self.as_of_now(agent), threefry(key), agent, obs)
+
+    def as_of_now(self, agent: Agent) -> Self:
+        """Another object for `jit`, if anything that a user's code closes over has changed."""
+        parts = filter(callable, (*vars(self).values(), *self.wrapped))
+        if self.stamp or all(map(is_ours, parts)):
+            return self
+        traced = trace(self.apply, *_example_arguments(agent))
+        return dataclasses.replace(self, stamp=digest(traced.program, traced.constants))
+
+
+@jax.jit
+@full_precision
+def _apply(
+    perturbation: CompiledPerturbation, key: Array, agent: Agent, obs: ArrayLike
+) -> Perturbed:
+    return perturbation.apply(key, agent, obs)
+
+
+def prepared(perturbation: Perturbation, agent: Agent) -> Perturbation:
+    """As a pytree for `jit`, with the present value of whatever a user's code closes over."""
+    if isinstance(perturbation, CompiledPerturbation):
+        return perturbation.as_of_now(agent)
+    return with_current_constants(perturbation, *_example_arguments(agent))
+
+
+def _example_arguments(agent: Agent) -> tuple[Any, ...]:
+    obs = jax.ShapeDtypeStruct(agent.spec.shape, agent.dtype)
+    return jax.eval_shape(key_from_seed, 0), agent, obs
 
 
 def budget(name: str, value: float | None, pixel_default: float, spec: ObsSpec) -> float:
@@ -71,14 +124,18 @@ def judge(agent: Agent, key: Array, clean: Array, seen: Array) -> Perturbed:
 
 def perturb(perturbation: Perturbation, agent: Agent, obs: Array, key: Array) -> Perturbed:
     """Applies any perturbation, and judges it with `agent`, whichever network it was aimed at."""
-    result = perturbation(key, agent, obs)
+    clean = agent.admit(obs)
+    # Ours are quicker on bytes. A user's own gets the floats that it is expected to give back.
+    result = perturbation(
+        key, agent, obs if isinstance(perturbation, CompiledPerturbation) else clean
+    )
     seen = result.obs if isinstance(result, Perturbed) else result
     if not isinstance(seen, Array) or seen.shape != agent.spec.shape:
         found = seen.shape if isinstance(seen, Array) else f"a {type(seen).__name__}"
         raise DialacError(
             f"A perturbation must return an observation of shape {agent.spec.shape}, not {found}."
         )
-    return judge(agent, key, agent.admit(obs), agent.admit(seen))
+    return judge(agent, key, clean, agent.admit(seen))
 
 
 def _kind(spec: ObsSpec) -> str:

@@ -14,14 +14,12 @@ import scipy.fft
 from jax import Array
 from jax.typing import ArrayLike
 
-from dialac_jax.agent.agent import Agent, AgentLike, agent_for
+from dialac_jax.agent.agent import Agent
 from dialac_jax.agent.pixels import GREY_LEVELS
 from dialac_jax.agent.spec import ObsSpec
-from dialac_jax.devices import full_precision
 from dialac_jax.errors import DialacError, check_choice, check_range
 from dialac_jax.geometry.quantities import l2_norm
-from dialac_jax.keys import threefry
-from dialac_jax.perturbation import Perturbed, budget, judge, nearest_valid
+from dialac_jax.perturbation import CompiledPerturbation, Perturbed, budget, judge, nearest_valid
 
 # The luminance quantisation steps of the JPEG standard (ITU-T T.81, table K.1).
 JPEG_STEPS = np.array([
@@ -39,18 +37,13 @@ _BLOCK = 8
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class Shift:
+class Shift(CompiledPerturbation):
     """`transform(key, spec, obs)`, then clipped, perhaps rounded, and judged."""
 
     transform: Callable[[Array, ObsSpec, Array], Array]
     uint8: bool = False
 
-    def __call__(self, key: Array, q_fn: AgentLike, obs: ArrayLike) -> Perturbed:
-        return self._apply(threefry(key), agent_for(q_fn, obs, bounded=True), obs)
-
-    @jax.jit
-    @full_precision
-    def _apply(self, key: Array, agent: Agent, obs: ArrayLike) -> Perturbed:
+    def apply(self, key: Array, agent: Agent, obs: ArrayLike) -> Perturbed:
         clean = agent.admit(obs)
         shifted = self.transform(key, agent.spec, clean).astype(clean.dtype)
         return judge(agent, key, clean, nearest_valid(agent, shifted, self.uint8))
@@ -58,7 +51,7 @@ class Shift:
 
 def shift(transform: Callable[[Array, Array], Array], uint8: bool = False) -> Shift:
     """Your own shift, from `transform(key, obs)` on floats. Reports count it as no attack."""
-    return Shift(lambda key, spec, obs: transform(key, obs), uint8)
+    return Shift(lambda key, spec, obs: transform(key, obs), uint8, wrapped=(transform,))
 
 
 def blur(

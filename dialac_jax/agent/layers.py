@@ -115,9 +115,16 @@ def _is_planar(program: Program, layer: Operation) -> bool:
 
 
 def _only_reshapes(program: Program, operation: Operation) -> bool:
-    if operation.name not in _RESHAPING:
+    if operation.name not in _RESHAPING or not _keeps_precision(program, operation):
         return False
     return _size(program, operation.inputs[0]) == _size(program, operation.outputs[0])
+
+
+def _keeps_precision(program: Program, operation: Operation) -> bool:
+    """Rounding to whole numbers or to half precision can change which action is best."""
+    dtype = program.types[operation.outputs[0]].dtype
+    is_moved = operation.name in _RESHAPING and operation.name != "convert_element_type"
+    return is_moved or (jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize >= 4)
 
 
 def _size(program: Program, slot: Slot) -> int:
@@ -136,7 +143,7 @@ def _without_shared_terms(program: Program, slot: Slot) -> Slot:
         return slot
     if _only_reshapes(program, operation):
         return _without_shared_terms(program, operation.inputs[0])
-    if operation.name in ("add", "sub"):
+    if operation.name in ("add", "sub") and _keeps_precision(program, operation):
         left, right = operation.inputs
         if is_shared(right) and not is_shared(left):
             return _without_shared_terms(program, left)

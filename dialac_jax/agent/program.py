@@ -8,7 +8,10 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import jax
@@ -149,10 +152,17 @@ def trace(
     return Traced(program, jax.tree.structure(result), constants)
 
 
+def is_ours(function: Any) -> bool:
+    if isinstance(function, jax.tree_util.Partial):
+        return is_ours(function.func)
+    if isinstance(function, FunctionType):  # Its name and its module may be borrowed.
+        return function.__code__.co_filename.startswith(f"{Path(__file__).parents[1]}{os.sep}")
+    return type(function).__module__.startswith("dialac_jax.")
+
+
 def with_current_constants(function: Any, *examples: Any) -> Any:
     """A function as an argument for `jit`, which would freeze whatever it closes over."""
-    inner = function.func if isinstance(function, jax.tree_util.Partial) else function
-    if not getattr(inner, "__module__", "").startswith("dialac_jax."):
+    if not is_ours(function):
         return trace(function, *examples)
     # Ours close over nothing that changes, and some take long to trace.
     is_pytree = not jax.tree_util.all_leaves([function])
@@ -294,8 +304,12 @@ def _derivative_text(program: Program, operation: Operation) -> str:
 
     types = [program.types[slot] for slot in operation.inputs]
     operands = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in types]
+    try:
+        derivative = jax.make_jaxpr(pull_back)(operands)
+    except Exception as error:  # The user's rule raises this again if a gradient is ever asked for.
+        return repr(error)
     # A derivative calls its own function, so its derivatives would have no end.
-    return _param_text(jax.make_jaxpr(pull_back)(operands), with_derivatives=False)
+    return _param_text(derivative, with_derivatives=False)
 
 
 def _param_text(value: Any, with_derivatives: bool) -> str:

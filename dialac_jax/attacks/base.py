@@ -10,11 +10,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from dialac_jax.agent.agent import Agent, AgentLike, agent_for
+from dialac_jax.agent.agent import Agent
 from dialac_jax.devices import full_precision
 from dialac_jax.geometry.quantities import margin
-from dialac_jax.keys import threefry
-from dialac_jax.perturbation import Perturbed, judge
+from dialac_jax.perturbation import CompiledPerturbation, Perturbed, judge
 
 T = TypeVar("T")
 
@@ -76,7 +75,7 @@ def _nothing_more(agent: Agent, target: Target, search: Search) -> Best:
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class Attack:
+class Attack(CompiledPerturbation):
     """An init/step/done triple, and a pure function `(key, policy, obs) -> Perturbed`.
 
     Attributes:
@@ -96,12 +95,7 @@ class Attack:
     last_look: Callable[[Agent, Target, Search], Best] = _nothing_more
     finish: Callable[[Agent, Target, Array], Array] = as_found
 
-    def __call__(self, key: Array, q_fn: AgentLike, obs: ArrayLike) -> Perturbed:
-        return self._apply(threefry(key), agent_for(q_fn, obs, bounded=True), obs)
-
-    @jax.jit
-    @full_precision
-    def _apply(self, key: Array, agent: Agent, obs: ArrayLike) -> Perturbed:
+    def apply(self, key: Array, agent: Agent, obs: ArrayLike) -> Perturbed:
         target, search = self.start(agent, key, obs)
         advance = functools.partial(self.advance, agent, target)
         if self.stops_early:

@@ -84,7 +84,7 @@ def fgsm(epsilon: float | None = None, *, aim: str = "any", uint8: bool = False)
         obs = ball.project(agent, target.obs, target.obs + ball.radius(agent) * _sign(gradient))
         return Search(None, Best(ball.rounded(agent, obs), best.score))
 
-    return Attack(lambda key, agent, target: None, step, scan_length=1)
+    return Attack(lambda key, agent, target: None, step, scan_length=1, wrapped=tuple(goal))
 
 
 def iterative_fgsm(
@@ -169,7 +169,7 @@ def signed_ascent(
             scored(target.obs).offer(search.best.obs, search.best.score).offer(last.obs, last.score)
         )
 
-    return Attack(init, step, scan_length=steps, last_look=last_look)
+    return Attack(init, step, scan_length=steps, last_look=last_look, wrapped=tuple(goal))
 
 
 def nesterov(

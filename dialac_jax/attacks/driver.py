@@ -15,12 +15,11 @@ from jax import Array
 from jax.tree_util import Partial
 
 from dialac_jax.agent.agent import Agent, AgentLike, agent_for
-from dialac_jax.agent.program import with_current_constants
 from dialac_jax.attacks.base import Attack, Search, Target, select
-from dialac_jax.batching import default_batch_size, first_state, map_states, pad_rows, row_type
+from dialac_jax.batching import default_batch_size, first_state, map_states, pad_rows
 from dialac_jax.devices import on_cpu, replicated, spread, whole_shares
-from dialac_jax.keys import key_from_seed, key_from_words, threefry
-from dialac_jax.perturbation import Perturbation, Perturbed, perturb
+from dialac_jax.keys import key_from_words, threefry
+from dialac_jax.perturbation import Perturbation, Perturbed, perturb, prepared
 
 _CPU_SLOTS = 16
 # Each halving of the slots compiles anew, and an accelerator is no faster on fewer than this.
@@ -48,13 +47,8 @@ def run(
     """
     agent = agent_for(q_fn, first_state(states), batched=True, bounded=True)
     key_words = np.asarray(jax.random.key_data(jax.random.split(threefry(key), len(states))))
-    attack = prepared(attack, agent, row_type(states))
+    attack = prepared(attack, agent)
     return run_prepared(attack, key_words, agent, states, batch_size, progress)
-
-
-def prepared(perturbation: Perturbation, agent: Agent, obs: jax.ShapeDtypeStruct) -> Perturbation:
-    """As a pytree for `jit`, with the present value of whatever a user's own closes over."""
-    return with_current_constants(perturbation, jax.eval_shape(key_from_seed, 0), agent, obs)
 
 
 def run_prepared(

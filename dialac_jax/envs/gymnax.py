@@ -62,11 +62,11 @@ class _Settings:
 
 def from_gymnax(env: Any, params: Any) -> GymnaxEnv:
     # Tracing a game takes as long as playing a few. By gymnax's own rule, the object never changes.
-    return _traced(env, _Settings(params), jax.config.jax_enable_x64)
+    return _traced(env, _Settings(params), jax.dtypes.canonicalize_dtype(float))
 
 
 @functools.lru_cache(maxsize=32)
-def _traced(env: Any, settings: _Settings, is_double: bool) -> GymnaxEnv:
+def _traced(env: Any, settings: _Settings, usual_float: Any) -> GymnaxEnv:
     params = settings.params
     spaces = read_spaces(env.name, env.observation_space(params), env.action_space(params))
     if len(spaces["obs"].shape) == 3:  # Its images have their channels last, however many.

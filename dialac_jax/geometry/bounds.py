@@ -34,7 +34,10 @@ def worst_margin(
     q_fn: AgentLike, obs: ArrayLike, action: ArrayLike, epsilon: ArrayLike, method: str = CROWN_IBP
 ) -> Array:
     """An upper bound on how far another action can lead `action` within ε of `obs`."""
-    return _worst_margin(_checked(q_fn, obs, epsilon, method), obs, action, epsilon, method)
+    agent = _checked(q_fn, obs, epsilon, method)
+    if not isinstance(action, jax.Array):
+        check_range("action", action, 0, agent.actions - 1, whole=True)
+    return _worst_margin(agent, obs, action, epsilon, method)
 
 
 def certified(q_fn: AgentLike, obs: ArrayLike, epsilon: ArrayLike) -> Array:

@@ -14,10 +14,10 @@ from dialac_jax.errors import DialacError
 # Each entry of the result is one entry of an operand.
 REARRANGING = frozenset({
     "broadcast_in_dim", "concatenate", "convert_element_type", "copy", "dynamic_slice", "gather",
-    "optimization_barrier", "pad", "reshape", "rev", "slice", "split", "squeeze", "stack",
-    "stop_gradient", "tile", "transpose", "unstack",
+    "optimization_barrier", "pad", "reshape", "rev", "scatter", "slice", "split", "squeeze",
+    "stack", "stop_gradient", "tile", "transpose", "unstack",
 })  # fmt: skip
-SUMS = frozenset({"add", "add_any", "cumsum", "reduce_sum", "reduce_window_sum"})
+SUMS = frozenset({"add", "add_any", "cumsum", "reduce_sum", "reduce_window_sum", "scatter-add"})
 PRODUCTS = frozenset({"mul", "div", "dot_general", "conv_general_dilated"})
 # Rising, with a derivative that is least at one end of any interval. The one custom derivative
 # that is left whole is `logaddexp`, which is how JAX writes softplus.
@@ -29,6 +29,8 @@ _OTHER_RISING = frozenset({
 _RISING = REARRANGING | SUMS | SMOOTH | _OTHER_RISING
 _COMPARISONS = {"gt": True, "ge": True, "lt": False, "le": False}  # Whether true for a large left.
 _KNOWN = _RISING | PRODUCTS | {"neg", "sub", "select_n", *_COMPARISONS}
+
+ROUNDING = 2.0**-20  # Several last bits of a float32, as a share of its size.
 
 
 class Box(NamedTuple):
@@ -61,7 +63,8 @@ def _fault(program: Program, operation: Operation) -> str | None:
         return f"{name!r} of two values that both depend on the observation"
     if name == "div" and varying != [0]:
         return "'div' by a value that depends on the observation"
-    if name in ("gather", "dynamic_slice") and varying != [0]:
+    reads_at_index = name in ("gather", "dynamic_slice") and varying != [0]
+    if reads_at_index or (name.startswith("scatter") and 1 in varying):
         return f"{name!r} at an index that depends on the observation"
     for dtype in (*operands, *results):
         if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4:
@@ -129,7 +132,8 @@ def _product(compute: Callable[..., list[Array]], operands: list[Box], signal: i
 
     box, weights = operands[signal], operands[1 - signal].low
     centre = times((box.high + box.low) / 2, weights)
-    radius = times((box.high - box.low) / 2, jnp.abs(weights))
+    # Of a very lopsided box, as a mask of -1e9 makes, rounding would lose the near end.
+    radius = times((box.high - box.low) / 2, jnp.abs(weights)) * (1 + ROUNDING)
     return Box(centre - radius, centre + radius)
 
 

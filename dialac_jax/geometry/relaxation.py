@@ -6,12 +6,22 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from dialac_jax.agent.program import Operation, Program, Slot, Values
-from dialac_jax.geometry.boxes import PRODUCTS, REARRANGING, SMOOTH, SUMS, Box, Boxes, apply
+from dialac_jax.geometry.boxes import (
+    PRODUCTS,
+    REARRANGING,
+    ROUNDING,
+    SMOOTH,
+    SUMS,
+    Box,
+    Boxes,
+    apply,
+)
 
 _LINEAR = (REARRANGING - {"stop_gradient"}) | SUMS | PRODUCTS | {"neg", "sub"}
+_HUGE = 1e30  # Stands in for infinity, which a weight of zero would turn into NaN.
 
 
 class _Line(NamedTuple):
@@ -49,7 +59,10 @@ def upper_bounds(
         total += restated.offsets
         for slot, more in restated.weights:
             pending[slot] = pending[slot] + more if slot in pending else more
-    return total + sum(_highest(weights, boxes[slot]) for slot, weights in pending.items())
+    total += sum(_highest(weights, boxes[slot]) for slot, weights in pending.items())
+    # Where huge terms cancel, the allowance for their rounding leaves the output's box tighter.
+    total = jnp.minimum(total, _highest(rows, boxes[output]))
+    return jnp.where(total > ROUNDING * _HUGE, jnp.inf, total)
 
 
 def _restate(
@@ -124,7 +137,8 @@ def _corner_lines(name: str, corner: Array, box: Box) -> tuple[_Line, _Line]:
     if name == "min":  # min(x, c) is -max(-x, -c).
         below, above = _corner_lines("max", -corner, Box(-box.high, -box.low))
         return _Line(above.slope, -above.intercept), _Line(below.slope, -below.intercept)
-    low, high = jnp.minimum(box.low, corner), jnp.maximum(box.high, corner)
+    corner = jnp.maximum(corner, box.low)  # The same function on this box, and never infinite.
+    low, high = box.low, jnp.maximum(box.high, corner)
     chord = (high - corner) / jnp.where(high > low, high - low, 1)
     below = _Line((chord > 0.5).astype(chord.dtype), jnp.where(chord > 0.5, 0, corner))
     return below, _Line(chord, corner - chord * low)
@@ -147,10 +161,10 @@ def _between_lines(weights: Array, slot: Slot, below: _Line, above: _Line) -> _R
 
 
 def _highest(rows: Array, box: Box) -> Array:
-    low, high = (end.astype(rows.dtype) for end in box)
-    return _dot(rows, (high + low) / 2) + _dot(jnp.abs(rows), (high - low) / 2)
+    return _dot(jnp.maximum(rows, 0), box.high) + _dot(jnp.minimum(rows, 0), box.low)
 
 
 def _dot(rows: Array, x: Array) -> Array:
-    # An action that is masked by -inf must not turn the rows that ignore it into NaN.
-    return rows.reshape(len(rows), -1) @ jnp.maximum(jnp.ravel(x), jnp.finfo(rows.dtype).min)
+    """Rounded upwards, so that a huge term cannot hide a small one."""
+    rows, x = rows.reshape(len(rows), -1), jnp.clip(jnp.ravel(x).astype(rows.dtype), -_HUGE, _HUGE)
+    return rows @ x + ROUNDING * lax.stop_gradient(jnp.abs(rows) @ jnp.abs(x))

@@ -10,11 +10,11 @@ import numpy as np
 
 from dialac_jax.agent.agent import Agent
 from dialac_jax.agent.program import with_current_constants
-from dialac_jax.attacks.driver import prepared
 from dialac_jax.devices import replicated
 from dialac_jax.envs.gymnax import GymnaxEnv
 from dialac_jax.envs.interface import Environment
 from dialac_jax.geometry.quantities import probe
+from dialac_jax.perturbation import prepared
 from dialac_jax.play import on_device, on_host
 from dialac_jax.play.episode import Episode, Script
 from dialac_jax.play.step import Measure, View
@@ -59,8 +59,8 @@ def _views(
     def view(episode: Episode, rows: list[int]) -> View:
         perturbation, background = episode.perturbation, episode.background
         return View(
-            None if perturbation is None else prepared(perturbation, agent, raw),
-            None if background is None else prepared(background, agent, floats),
+            None if perturbation is None else prepared(perturbation, agent),
+            None if background is None else prepared(background, agent),
             measure_on(raw if episode.is_clean else floats),
             np.array(rows),
         )

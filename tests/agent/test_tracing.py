@@ -86,6 +86,48 @@ def test_a_users_measure_and_perturbation_see_their_current_closures_too():
         assert_allclose(found, VECTORS[0] + offset)
 
 
+def test_a_users_code_inside_our_attacks_and_shifts_is_current_too():
+    box, q_fn = {}, linear(BALANCING.T)
+
+    def aim(target, q):
+        return box["sign"] * q[1]
+
+    @functools.wraps(dx.probe)
+    def borrowed_name(agent, obs):
+        return box["sign"] * obs[2]
+
+    attack = dx.attacks.fgsm(0.5, aim=dx.attacks.Aim(aim, aim))
+    shift, states = dx.shifts.shift(lambda key, obs: obs + box["sign"] / 2), np.zeros((1, 4))
+    for box["sign"] in (1.0, -1.0):
+        for perturbation in (attack, shift):
+            assert perturbation(KEY, q_fn, states[0]).obs[2] == box["sign"] / 2
+            assert dx.attacks.run(perturbation, KEY, q_fn, states).obs[0, 2] == box["sign"] / 2
+        assert dx.map_states(borrowed_name, q_fn, states + 1) == box["sign"]
+
+
+def test_a_users_perturbation_gets_pixels_as_floats():
+    def brighter(key, agent, obs):
+        return jnp.clip(obs + 0.01, 0, 1)
+
+    assert_allclose(dx.attacks.run(brighter, KEY, lambda s: s[0, 0], IMAGES).linf, 0.01, rtol=1e-3)
+
+
+def test_a_derivative_that_raises_matters_only_when_it_is_needed():
+    def refuse(residuals, cotangent):
+        raise NotImplementedError
+
+    doubled = jax.custom_vjp(lambda s: 2 * s)
+    doubled.defvjp(lambda s: (2 * s, None), refuse)
+    assert all(dx.certified(q_fn, np.float32([1, 2]), 0.1) for q_fn in (doubled, jnp.negative))
+    with pytest.raises(NotImplementedError):
+        dx.probe(doubled, np.float32([1, 2]))
+
+
+def test_a_coarse_output_is_measured_as_it_is():
+    for dtype in (jnp.int32, jnp.bfloat16):
+        assert dx.probe(lambda s, dtype=dtype: s.astype(dtype), [100.0, 100.2]).advantage == 0
+
+
 def test_new_weights_compile_nothing():
     attack = dx.attacks.pgd()
 

@@ -169,7 +169,7 @@ def test_huge_requests_are_refused_or_cost_only_what_is_played():
     [
         ("BigfishEasy-v0", "chw"),
         ("D1Basic-v1", "chw"),
-        ("MarlGrid-1AgentCluttered15x15-v0", "hwc"),
+        ("gfootball/academy_empty_goal-v1", "hwc"),
         ("Catch-v0", "hw"),
         ("Highway-v0", "vector"),
         ("Blackjack-v1", "vector"),

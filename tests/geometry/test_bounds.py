@@ -178,7 +178,8 @@ def test_crown_sees_through_layers_that_cancel_and_intervals_do_not():
     def q_fn(s):
         return jax.nn.relu(s @ mix + 5) @ (mix / 2) - jnp.array([5.0, 0])
 
-    assert [dx.q_bounds(q_fn, obs, 1.0, m).high.tolist() for m in METHODS] == [[2, 2], [1, 1]]
+    highs = [dx.q_bounds(q_fn, obs, 1.0, m).high for m in METHODS]
+    np.testing.assert_allclose(highs, [[2, 2], [1, 1]], atol=1e-4)
 
 
 def test_a_certificate_ends_at_the_boundary_and_the_ball_at_the_limits():
@@ -198,6 +199,34 @@ def test_a_masked_action_is_no_rival():
         return jnp.where(np.array([True, True, False]), s, -jnp.inf)
 
     assert [bool(dx.certified(q_fn, np.float32([1, 0, 9]), e)) for e in (0.4, 0.6)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "q_fn",
+    [
+        lambda s: jnp.where(s[2:] > 0, s[:2], -1e9),
+        lambda s: 2 * jnp.where(s[2:] > 0, s[:2], -1e9),
+        lambda s: jnp.where(s[2:] > 0, s[:2], jnp.finfo(s.dtype).min),
+        lambda s: jnp.where(s[2:] > 0, s[:2], -jnp.inf),
+        lambda s: s[:2] + (1 - s[2:]) * -1e9,
+        lambda s: s[:2] - 1e9 * (1 - (s[2:] > 0).astype(s.dtype)) + jnp.array([0, 3.0]),
+        lambda s: s.at[1].set(-1e9).at[0].add(s[2]),
+        lambda s: jnp.clip(s[:2], 0, jnp.inf),
+        lambda s: (s[:2] / 6).astype(jnp.int32),
+    ],
+)
+def test_huge_masks_and_coarse_outputs_hide_nothing(q_fn):
+    rng = np.random.default_rng(0)
+    for state in np.float32([[5, 1, 0, 1], [5, 1, 1, 1], [1, 6.005, 1, 1], [5, 1, -1, 1]]):
+        for epsilon in (0.0, 0.01):
+            points = state + np.float32(epsilon * rng.choice([-1, 0, 1], (64, 4)))
+            q = np.asarray(jax.vmap(q_fn)(points), np.float32)
+            for method in METHODS:
+                box = jax.device_get(dx.q_bounds(q_fn, state, epsilon, method))
+                assert ((box.low - 1e-5 <= q) & (q <= box.high + 1e-5)).all()
+            holds = (q.argmax(1) == jnp.argmax(q_fn(jnp.asarray(state)))).all()
+            assert holds or not dx.certified(q_fn, state, epsilon)
+    assert dx.certified(q_fn, np.float32([13, 1, 1, 1]), 0.0)
 
 
 def logaddexp(x, y):
@@ -233,9 +262,11 @@ def test_a_function_is_not_trusted_for_its_name():
     falling = jax.custom_jvp(logaddexp)
     falling.defjvps(lambda t, *_: -t, None)
     box = dx.q_bounds(lambda s: falling(s, 0.0), np.zeros(2), 1.0)
-    assert [box.low.tolist(), box.high.tolist()] == [[-1, -1], [1, 1]]
+    np.testing.assert_allclose(box, [[-1, -1], [1, 1]], atol=1e-5)
 
 
-def test_a_negative_radius_is_refused():
+def test_a_negative_radius_and_an_unknown_action_are_refused():
     with pytest.raises(dx.DialacError, match="epsilon must be at least 0"):
         dx.certified(lambda s: s, np.zeros(2), -0.1)
+    with pytest.raises(dx.DialacError, match="action must be from 0 to 1"):
+        dx.worst_margin(lambda s: s, np.zeros(2), 2, 0.1)

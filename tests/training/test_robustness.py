@@ -28,9 +28,12 @@ def test_each_solver_finds_the_worst_margin_of_a_linear_network(solver):
         return regulariser(settings, policy, jnp.array(obs), jnp.array(0), ramped)
 
     value, slope = jax.value_and_grad(term)(policy, [1.0, 0.0], 1.0)
-    assert value == pytest.approx(0.5 * (0.8 - 2 * 0.2))  # The worst point is (0.2, 0.8).
+    # The worst point is (0.2, 0.8). A bound is rounded upwards by a millionth of its terms.
+    assert value == pytest.approx(0.5 * (0.8 - 2 * 0.2), abs=2e-6)
     np.testing.assert_allclose(slope.weights["advantage_out/kernel"][0], [-0.1, 0.1], rtol=1e-5)
-    assert term(policy, [0.25, 0.0], 0.5) == pytest.approx(0.5 * (3 * 0.1 - 0.5))  # ε is 0.8 / 2³.
+    assert term(policy, [0.25, 0.0], 0.5) == pytest.approx(
+        0.5 * (3 * 0.1 - 0.5), abs=2e-6
+    )  # ε is 0.8 / 2³.
     assert term(policy, [9.0, 0.0], 1.0) == -0.5  # The hinge.
 
 
