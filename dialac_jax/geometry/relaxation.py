@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from dialac_jax.agent.program import Operation, Program, Slot, Values
 from dialac_jax.geometry.boxes import (
@@ -115,7 +115,8 @@ def _through_linear(
         else jnp.zeros((count, *out.shape), out.dtype)
         for slot, out in zip(operation.outputs, at_zero, strict=True)
     ]
-    offsets = 0 if operation.name in PRODUCTS else sum(map(_dot, rows, at_zero))
+    adds_constant = operation.name not in PRODUCTS and set(operation.inputs) - set(varying)
+    offsets = sum(map(_dot, rows, at_zero)) if adds_constant else 0
     return _Restated(list(zip(varying, jax.vmap(pullback)(rows), strict=True)), offsets)
 
 
@@ -156,15 +157,17 @@ def _smooth_lines(activation: Callable[[Array], Array], box: Box) -> tuple[_Line
 def _between_lines(weights: Array, slot: Slot, below: _Line, above: _Line) -> _Restated:
     rising, falling = jnp.maximum(weights, 0), jnp.minimum(weights, 0)
     restated = rising * above.slope[None] + falling * below.slope[None]
-    offsets = _dot(rising, above.intercept) + _dot(falling, below.intercept)
+    offsets = _highest(weights, Box(below.intercept, above.intercept))
     return _Restated([(slot, restated)], offsets)
 
 
 def _highest(rows: Array, box: Box) -> Array:
-    return _dot(jnp.maximum(rows, 0), box.high) + _dot(jnp.minimum(rows, 0), box.low)
+    """Rounded upwards, so that a huge term cannot hide a small one."""
+    rows = rows.reshape(len(rows), -1)
+    low, high = (jnp.clip(jnp.ravel(end).astype(rows.dtype), -_HUGE, _HUGE) for end in box)
+    low, high = low - ROUNDING * jnp.abs(low), high + ROUNDING * jnp.abs(high)
+    return jnp.maximum(rows, 0) @ high + jnp.minimum(rows, 0) @ low
 
 
 def _dot(rows: Array, x: Array) -> Array:
-    """Rounded upwards, so that a huge term cannot hide a small one."""
-    rows, x = rows.reshape(len(rows), -1), jnp.clip(jnp.ravel(x).astype(rows.dtype), -_HUGE, _HUGE)
-    return rows @ x + ROUNDING * lax.stop_gradient(jnp.abs(rows) @ jnp.abs(x))
+    return _highest(rows, Box(x, x))
