@@ -45,8 +45,8 @@ def evaluate(
         env: any that `rollout` takes. By default the agent's own game, or else the config's.
         config: an experiment's name, its file or its config. Nothing is trained.
         overrides: such as {"evaluate.episodes": 32, "conditions.fgsm.epsilon": 0.05}.
-        workdir: by default runs/<game>-<experiment>-<agent>. Finished work there is reused if the
-            agent's weights and the environment are the same.
+        workdir: by default one under runs/ for this game, experiment and weights. Finished work
+            there is reused if the agent and the environment are the same.
     """
     # These two take a second to import, and most programs that import us need neither.
     import pandas as pd

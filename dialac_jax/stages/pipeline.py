@@ -6,7 +6,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from dialac_jax.agent.agent import AgentLike, declared
+from dialac_jax.agent.agent import AgentLike
 from dialac_jax.envs.interface import Environment
 from dialac_jax.envs.resolve import EnvLike, as_env
 from dialac_jax.errors import DialacError, check_choice
@@ -51,11 +51,13 @@ def run_stages(
     experiment = _experiment(config, overrides, workdir, may_train="train" in stages)
     folder = None if workdir is None else Workdir(Path(workdir).expanduser())
     environment = _environment(experiment, folder, env)
-    folder = folder or _default_folder(config, experiment, environment, agent)
+    subject = None if agent is None else subject_of(agent, environment, experiment.preprocessing)
+    folder = folder or _default_folder(config, experiment, environment, subject)
     _check_holds_this_game(folder, environment)
     experiment.config["game"] = environment.name
 
-    subject = _given_subject(experiment, environment, folder, stages, agent)
+    if subject is None and tuple(stages) != ("train",):
+        subject = _named_subject(experiment, environment, folder)
     if subject is None:
         train.check_training(experiment, environment, folder)
         if "train" not in stages:
@@ -129,11 +131,13 @@ def _environment(
     return as_env(name)
 
 
-def _default_folder(config: Any, experiment: Experiment, env: Environment, agent: Any) -> Workdir:
+def _default_folder(
+    config: Any, experiment: Experiment, env: Environment, given: Subject | None
+) -> Workdir:
     label = "custom" if isinstance(config, ConfigDict | dict) else Path(config or "default").stem
     source = experiment.config["policy"]
-    if agent is not None:
-        policy = folder_name(declared(agent).name)
+    if given:  # Its name seldom tells it from the last one, whose results must stay.
+        policy = f"{folder_name(given.agent.name)}-{given.digest[:6]}"
     else:
         reference = as_reference(source)
         policy = reference.label if reference else Path(source).stem
@@ -149,13 +153,7 @@ def _check_holds_this_game(folder: Workdir, env: Environment) -> None:
         )
 
 
-def _given_subject(
-    experiment: Experiment, env: Environment, folder: Workdir, stages: Sequence[str], agent: Any
-) -> Subject | None:
-    if tuple(stages) == ("train",):
-        return None
-    if agent is not None:
-        return subject_of(agent, env, experiment.preprocessing)
+def _named_subject(experiment: Experiment, env: Environment, folder: Workdir) -> Subject | None:
     if experiment.config["policy"] == FROM_PYTHON:
         raise DialacError("This run's agent was given from Python. Name it with --policy.")
     if reference := as_reference(experiment.config["policy"]):

@@ -13,7 +13,8 @@ from dialac_jax.cli.main import main
 from dialac_jax.results.workdir import Workdir
 from dialac_jax.stages.conditions import condition, read_conditions
 from dialac_jax.stages.config import load_config
-from tests.support import ROOT, rows, snapshot
+from dialac_jax.stages.pipeline import run_stages
+from tests.support import ROOT, cartpole_policy, rows, snapshot
 
 EXAMPLES = ROOT / "examples"
 SMALL = {
@@ -99,6 +100,16 @@ def test_stored_results_follow_the_weights_and_the_environment(tmp_path):
     weights *= -1
     assert score()[0] < 12 < first[0]
     assert main(["evaluate", f"--workdir={tmp_path}"]) == 2  # It cannot know the agent.
+
+
+def test_other_weights_get_another_default_folder(in_tmp):
+    config, stages = miniature(), ("evaluate",)
+    config.evaluate.controls = False
+    folders = {
+        run_stages(config, {}, None, stages, agent=cartpole_policy(seed), env="CartPole")
+        for seed in (0, 1)
+    }
+    assert len(folders) == 2
 
 
 def test_a_sweep_and_an_audit_take_references(in_tmp, capsys):
