@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from dialac_jax.agent.agent import AgentLike, agent_for
-from dialac_jax.agent.program import with_current_constants
+from dialac_jax.agent.tracing import with_current_constants
 from dialac_jax.devices import on_cpu, replicated, spread, whole_shares
 from dialac_jax.errors import DialacError
 

@@ -12,8 +12,9 @@ from jax.typing import ArrayLike
 
 from dialac_jax.agent.agent import Agent, AgentLike, agent_for
 from dialac_jax.agent.pixels import from_uint8, to_uint8
-from dialac_jax.agent.program import digest, is_ours, trace, with_current_constants
+from dialac_jax.agent.program import digest
 from dialac_jax.agent.spec import ObsSpec
+from dialac_jax.agent.tracing import is_ours, trace, with_current_constants
 from dialac_jax.devices import full_precision
 from dialac_jax.errors import DialacError
 from dialac_jax.geometry.quantities import l2_norm

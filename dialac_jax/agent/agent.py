@@ -15,8 +15,9 @@ from jax.typing import ArrayLike, DTypeLike
 from dialac_jax.agent import convolution
 from dialac_jax.agent.layers import Activations, layers_of, read_activations
 from dialac_jax.agent.preprocessing import Preprocessing
-from dialac_jax.agent.program import Program, Traced, Values, digest, trace
+from dialac_jax.agent.program import Program, Values, digest
 from dialac_jax.agent.spec import ObsSpec, shape_of
+from dialac_jax.agent.tracing import Traced, trace
 from dialac_jax.devices import full_precision
 from dialac_jax.errors import DialacError, check_choice
 from dialac_jax.keys import key_from_seed, threefry

@@ -1,23 +1,19 @@
 """A JAX function as data: a flat list of operations, apart from the arrays that it reads.
 
-Tracing a user's function afresh gives its current weights. Two programs are equal when they
-compute the same way, so `jit` compiles nothing anew for new weights or a new closure.
+Two programs are equal when they compute the same way, so `jit` compiles nothing anew for new
+weights or a new closure.
 """
 
 import dataclasses
 import functools
 import hashlib
 import itertools
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
-from types import FunctionType
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 from jax.extend import core
 
@@ -111,64 +107,6 @@ class Program:
         return values
 
 
-class Traced(struct.PyTreeNode):
-    """A function with its constants as leaves. It takes arguments like those it was traced on."""
-
-    program: Program = struct.field(pytree_node=False)
-    result_tree: Any = struct.field(pytree_node=False)
-    constants: tuple[Any, ...]
-
-    @property
-    def result_type(self) -> Any:
-        types = [self.program.types[slot] for slot in self.program.outputs]
-        return self.result_tree.unflatten([jax.ShapeDtypeStruct(t.shape, t.dtype) for t in types])
-
-    def __call__(self, *arguments: Any) -> Any:
-        values = self.program.run(self.constants, jax.tree.leaves(arguments))
-        return self.result_tree.unflatten([values[slot] for slot in self.program.outputs])
-
-
-def trace(
-    function: Any, *examples: Any, keep: Callable[[dict[str, Any]], bool] | None = None
-) -> Traced:
-    """Traces a function, or a callable pytree, on arguments shaped like the examples.
-
-    Args:
-        keep: picks the calls with a custom derivative that stay whole, by their parameters.
-            By default all do.
-    """
-    leaves, tree = jax.tree.flatten(function)
-    # As arguments, even scalar weights stay out of the program's text.
-    arrays = {i: x for i, x in enumerate(leaves) if isinstance(x, Array | jax.ShapeDtypeStruct)}
-
-    # JAX remembers a trace by the function object. This one is new, so its trace is never stale.
-    def fresh(weights: dict[int, Array], *arguments: Any) -> Any:
-        return jax.tree.unflatten(tree, [weights.get(i, x) for i, x in enumerate(leaves)])(
-            *arguments
-        )
-
-    jaxpr, result = jax.make_jaxpr(fresh, return_shape=True)(arrays, *examples)
-    program, constants = _Flattener(keep).flatten(jaxpr, list(arrays.values()))
-    return Traced(program, jax.tree.structure(result), constants)
-
-
-def is_ours(function: Any) -> bool:
-    if isinstance(function, jax.tree_util.Partial):
-        return is_ours(function.func)
-    if isinstance(function, FunctionType):  # Its name and its module may be borrowed.
-        return function.__code__.co_filename.startswith(f"{Path(__file__).parents[1]}{os.sep}")
-    return type(function).__module__.startswith("dialac_jax.")
-
-
-def with_current_constants(function: Any, *examples: Any) -> Any:
-    """A function as an argument for `jit`, which would freeze whatever it closes over."""
-    if not is_ours(function):
-        return trace(function, *examples)
-    # Ours close over nothing that changes, and some take long to trace.
-    is_pytree = not jax.tree_util.all_leaves([function])
-    return function if is_pytree else jax.tree_util.Partial(function)
-
-
 def digest(program: Program, constants: Iterable[Any]) -> str:
     """Identifies what a function computes, whatever it is called and wherever its weights live."""
     return _hash([program.signature, *map(_array_text, constants)])[:16]
@@ -182,7 +120,7 @@ def is_jax_function(custom_call: dict[str, Any], name: str) -> bool:
     return source.startswith(f"{name} at {jax.__path__[0]}") and not is_wrapper
 
 
-class _Flattener:
+class Flattener:
     """Inlines calls, and lifts the arrays that they close over."""
 
     def __init__(self, keep: Callable[[dict[str, Any]], bool] | None = None) -> None:
@@ -314,7 +252,7 @@ def _derivative_text(program: Program, operation: Operation) -> str:
 
 def _param_text(value: Any, with_derivatives: bool) -> str:
     if isinstance(value, core.ClosedJaxpr | core.Jaxpr):
-        program, constants = _Flattener().flatten(value)
+        program, constants = Flattener().flatten(value)
         return _hash([_signature(program, with_derivatives), *map(_array_text, constants)])
     if type(value) in (tuple, list):
         return str([_param_text(item, with_derivatives) for item in value])

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dialac_jax.agent.program import Traced, digest, trace
+from dialac_jax.agent.program import digest
+from dialac_jax.agent.tracing import Traced, trace
 from dialac_jax.envs.interface import WHOLE_GAME_STEPS, Environment, Pool, Step, read_spaces
 from dialac_jax.errors import DialacError
 from dialac_jax.files import Json

@@ -15,7 +15,8 @@ from jax.typing import ArrayLike
 
 from dialac_jax.agent.agent import Agent, AgentLike, agent_for
 from dialac_jax.agent.layers import layers_of
-from dialac_jax.agent.program import Traced, is_jax_function, trace
+from dialac_jax.agent.program import is_jax_function
+from dialac_jax.agent.tracing import Traced, trace
 from dialac_jax.devices import full_precision
 from dialac_jax.errors import DialacError, check_choice, check_range
 from dialac_jax.geometry.boxes import Box, check_boundable, propagate

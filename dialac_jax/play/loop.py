@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from dialac_jax.agent.agent import Agent
-from dialac_jax.agent.program import with_current_constants
+from dialac_jax.agent.tracing import with_current_constants
 from dialac_jax.devices import replicated
 from dialac_jax.envs.gymnax import GymnaxEnv
 from dialac_jax.envs.interface import Environment
