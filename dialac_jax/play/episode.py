@@ -99,7 +99,7 @@ class Script:
         self._epsilon = np.array([each.epsilon for each in episodes])
         self._share = np.array([each.share * (each.perturbation is not None) for each in episodes])
         self._start = np.array([each.start_step for each in episodes])
-        for episode, limit in zip(episodes, self.limits, strict=True):
+        for episode, limit in zip(episodes, self.limits.tolist(), strict=True):
             _check_replay(episode.replay, limit, actions)
 
     def draw(self, first_step: int, count: int) -> Cues:
