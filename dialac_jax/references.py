@@ -49,7 +49,8 @@ class Reference(NamedTuple):
         else:
             names = vars(self.guarded(lambda: importlib.import_module(module)))
         if self.function not in names:
-            raise unknown(f"name in {self.module}", self.function, names)
+            public = (name for name in names if not name.startswith("_"))
+            raise unknown(f"name in {self.module}", self.function, public)
         return names[self.function]
 
     def make(self) -> Any:
