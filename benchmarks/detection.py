@@ -17,11 +17,13 @@ import scipy.stats
 import dialac_jax as dx
 from benchmarks.common import reference_policies
 from dialac_jax import files
+from dialac_jax.analysis import detection
+from dialac_jax.analysis.detection import alarm_steps, catches
+from dialac_jax.analysis.scores import points
 from dialac_jax.detection import kinds
 from dialac_jax.detection.dialac import PRESENT
-from dialac_jax.detection.protocol import OURS, Protocol, alarm_steps, detection_scores
+from dialac_jax.detection.protocol import OURS, Protocol
 from dialac_jax.envs.resolve import pair_up
-from dialac_jax.report.tables import points
 from dialac_jax.stages.config import DiagnoseSettings, default_config, resolve
 
 FOLDER = Path("runs", "detection")
@@ -41,18 +43,15 @@ def perturbations(protocol, uint8):
 
 
 def false_alarms(protocol, clean):
-    return {
-        name: [int(np.sum(alarm_steps(clean, name) >= 0)), len(clean["steps"])]
-        for name in protocol.monitors
-    }
+    return {name: detection.false_alarms(clean, name) for name in protocol.monitors}
 
 
 def caught(protocol, trials, clean):
     scored = {label: protocol.scored(trial) for label, trial in trials.items()}
     return {
         name: {
-            label: detection_scores(arrays, clean, name, SETTINGS.deadline_steps)
-            for label, arrays in scored.items()
+            label: catches(trial, clean, name, SETTINGS.deadline_steps)._asdict()
+            for label, trial in scored.items()
         }
         for name in protocol.monitors
     }
@@ -65,7 +64,7 @@ def rho(readings, start=0):
 def confusion(protocol, made, trials):
     """Labelled runs use calibration seeds. Ours names from its alarm on, ρ from the onset."""
     labelled = {
-        label: protocol.trial(protocol.perturbed_episodes(p, 6, "calibration"))
+        label: protocol.trial(protocol.perturbed_episodes(p, 6, purpose="calibration"))
         for label, p in made.items()
     }
 

@@ -16,8 +16,8 @@ import dialac_jax as dx
 from benchmarks.common import print_machine
 from benchmarks.training import baselines_agent
 from dialac_jax.agent.preprocessing import Preprocessing
+from dialac_jax.analysis.scores import points
 from dialac_jax.envs.resolve import find_game
-from dialac_jax.report.tables import points
 from dialac_jax.training.learner import new_learner
 from dialac_jax.training.loop import training_steps
 from dialac_jax.training.run import first_policy

@@ -3,8 +3,8 @@
 import sys
 
 import dialac_jax as dx
+from dialac_jax.analysis.scores import points
 from dialac_jax.policy.history import trained_steps
-from dialac_jax.report.tables import points
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or dx.bundled_policies():

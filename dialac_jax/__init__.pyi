@@ -16,7 +16,9 @@ from .detection import save_monitor as save_monitor
 from .envs.loading import load_policy as load_policy
 from .errors import DialacError as DialacError
 from .evaluation import Results as Results
+from .evaluation import compare as compare
 from .evaluation import evaluate as evaluate
+from .evaluation import load_results as load_results
 from .geometry import theory as theory
 from .geometry.bounds import certified as certified
 from .geometry.bounds import q_bounds as q_bounds

@@ -1,14 +1,16 @@
 """Atomic writes, and the safetensors container that all our stored arrays share."""
 
 import csv
+import hashlib
 import io
 import json
 import os
 import secrets
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -16,14 +18,19 @@ from numpy.typing import ArrayLike
 
 from dialac_jax.errors import DialacError
 
+T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 Json = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
 # A reader opens every version of its format up to this one.
-FORMAT_VERSIONS = {"policy": 1, "checkpoint": 1, "trace": 1, "monitor": 1, "workdir": 1, "sweep": 1}
+FORMAT_VERSIONS = {"policy": 1, "checkpoint": 1, "trace": 2, "monitor": 1, "workdir": 2, "sweep": 1}
 HEADER_KEY = "dialac_jax"
 PARTIAL = ".dialac-partial"
+
+
+class Damaged(DialacError):
+    """A file that is not as it was written. What can be made again is."""
 
 
 def write_atomically(path: PathLike, content: bytes | str) -> None:
@@ -50,6 +57,8 @@ def stamped(kind: str, header: Json) -> Json:
 def check_stamp(path: PathLike, kind: str, header: Json) -> Json:
     if header.get("format") != kind:
         raise DialacError(f"{path} is not a dialac_jax {kind} file.")
+    if not isinstance(header.get("format_version"), int):
+        raise Damaged(f"{path} is damaged: it has no format_version.")
     if header["format_version"] > FORMAT_VERSIONS[kind]:
         raise DialacError(f"{path} was written by a newer dialac_jax. Upgrade to open it.")
     return header
@@ -58,7 +67,7 @@ def check_stamp(path: PathLike, kind: str, header: Json) -> Json:
 def save_arrays(path: PathLike, kind: str, arrays: Mapping[str, ArrayLike], header: Json) -> None:
     """Stores host copies, so the file opens on any device."""
     tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    metadata = {HEADER_KEY: json.dumps(stamped(kind, header))}
+    metadata = {HEADER_KEY: json.dumps(stamped(kind, header) | {"checksum": _checksum(tensors)})}
     write_atomically(path, safetensors.numpy.save(tensors, metadata))
 
 
@@ -67,13 +76,31 @@ def load_header(path: PathLike, kind: str) -> Json:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {}).get(HEADER_KEY, "{}"))
     except (safetensors.SafetensorError, ValueError) as error:
-        raise DialacError(f"{path} is truncated or damaged ({error}).") from error
+        raise Damaged(f"{path} is truncated or damaged ({error}).") from error
     return check_stamp(path, kind, header)
 
 
 def load_arrays(path: PathLike, kind: str) -> tuple[dict[str, np.ndarray], Json]:
-    header = load_header(path, kind)
-    return safetensors.numpy.load_file(path), header
+    header, arrays = load_header(path, kind), safetensors.numpy.load_file(path)
+    if "checksum" in header and header["checksum"] != _checksum(arrays):
+        raise Damaged(f"{path} is damaged: its arrays do not match their checksum.")
+    return arrays, header
+
+
+def _checksum(arrays: Arrays) -> str:
+    total = hashlib.sha256()
+    for name in sorted(arrays):
+        total.update(f"{name} {arrays[name].dtype} {arrays[name].shape}".encode())
+        total.update(arrays[name].tobytes())
+    return total.hexdigest()[:16]
+
+
+def as_record(path: PathLike, content: Any, record: type[T]) -> T:
+    """What a file holds as a typed record, with every field checked."""
+    try:
+        return msgspec.convert(content, record)
+    except msgspec.ValidationError as error:
+        raise Damaged(f"{path} is damaged: {error}.") from error
 
 
 def write_json(path: PathLike, content: Any) -> None:
@@ -84,7 +111,7 @@ def read_json(path: PathLike) -> Any:
     try:
         return json.loads(Path(path).read_bytes())
     except ValueError as error:
-        raise DialacError(f"{path} is not valid JSON ({error}).") from error
+        raise Damaged(f"{path} is not valid JSON ({error}).") from error
 
 
 def read_stamped(path: PathLike, kind: str) -> Json:
@@ -93,13 +120,17 @@ def read_stamped(path: PathLike, kind: str) -> Json:
 
 
 def write_csv(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:
-    """Writes rows that share their keys. None and NaN become empty cells."""
+    write_atomically(path, as_csv(rows))
+
+
+def as_csv(rows: Iterable[Mapping[str, Any]]) -> str:
+    """Rows that share their keys. None and NaN become empty cells."""
     cells = [{name: _cell(value) for name, value in row.items()} for row in rows]
     text = io.StringIO()
     writer = csv.DictWriter(text, list(cells[0]) if cells else [], lineterminator="\n")
     writer.writeheader()
     writer.writerows(cells)
-    write_atomically(path, text.getvalue())
+    return text.getvalue()
 
 
 def _cell(value: Any) -> Any:

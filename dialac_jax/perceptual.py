@@ -69,11 +69,16 @@ class Lpips(NamedTuple):
         return features
 
 
-def load_lpips(folder: PathLike) -> Lpips:
-    """Reads torchvision's AlexNet and LPIPS's linear weights. See docs/attacks.md."""
+def weight_files(folder: PathLike) -> list[Path]:
     paths = [Path(folder).expanduser() / name for name in (BACKBONE_FILE, WEIGHTS_FILE)]
     if missing := [str(path) for path in paths if not path.is_file()]:
         raise DialacError(f"LPIPS needs {' and '.join(missing)}. See docs/attacks.md.")
+    return paths
+
+
+def load_lpips(folder: PathLike) -> Lpips:
+    """Reads torchvision's AlexNet and LPIPS's linear weights. See docs/attacks.md."""
+    paths = weight_files(folder)
     try:
         backbone, linear = (open_container(path).content for path in paths)
         return Lpips(

@@ -28,6 +28,7 @@ class Perturbed(NamedTuple):
         obs: what the agent sees, always as floats. An image is on the 0 to 1 scale.
         flipped: whether its greedy action differs from the one in the clean observation.
         l1, l2, linf: its distances from the clean observation.
+        regret: what that action costs by the agent's own Q-values in the clean observation.
     """
 
     obs: Array
@@ -35,6 +36,7 @@ class Perturbed(NamedTuple):
     l1: Array
     l2: Array
     linf: Array
+    regret: ArrayLike = 0.0
 
 
 # (key, policy, observation) -> Perturbed: every attack and every shift. A user's own may return
@@ -119,8 +121,10 @@ def judge(agent: Agent, key: Array, clean: Array, seen: Array) -> Perturbed:
     change, actor = jnp.abs(seen - clean), acting(agent, key)
     # Two roundings of one grey level can differ in the last bit, which is no perturbation.
     change = jnp.where(change <= jnp.finfo(change.dtype).eps * jnp.abs(clean), 0, change)
-    flipped = jnp.argmax(actor(seen)) != jnp.argmax(actor(clean))
-    return Perturbed(seen, flipped, change.sum(), l2_norm(change), change.max())
+    q, action = actor(clean), jnp.argmax(actor(seen))
+    distances = change.sum(), l2_norm(change), change.max()
+    regret = (q.max() - q[action]).astype(change.dtype)
+    return Perturbed(seen, action != jnp.argmax(q), *distances, regret)
 
 
 def perturb(perturbation: Perturbation, agent: Agent, obs: Array, key: Array) -> Perturbed:

@@ -13,10 +13,11 @@ def say(message: str) -> None:
 
 
 def progress_bar(description: str, total: int, initial: int = 0) -> Any:
-    """A bar with the time left. In a log it is redrawn seldom."""
+    """A bar with the time left. It is redrawn seldom in a log, and hidden with no description."""
     interval = 0.2 if sys.stderr.isatty() else 30
     return tqdm(
         desc=description,
+        disable=not description,
         total=total,
         initial=initial,
         bar_format=_FORMAT,

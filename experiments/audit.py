@@ -10,7 +10,8 @@ from typing import Any
 from dialac_jax.experiments.study import STRENGTHS
 from ml_collections import ConfigDict
 
-from dialac_jax.stages.conditions import CLOSED_LOOP, condition
+from dialac_jax.results.records import CLOSED_LOOP
+from dialac_jax.stages.conditions import condition
 from dialac_jax.stages.config import default_config
 
 

@@ -7,7 +7,6 @@ docs/replication.md has its results and its time.
 
 from ml_collections import ConfigDict
 
-from dialac_jax.stages.conditions import MODES
 from dialac_jax.stages.config import default_config
 
 # Each middle one is the shift's default. The brightness stays at 5/255.
@@ -24,8 +23,6 @@ def get_config() -> ConfigDict:
     del config.conditions.pgd, config.conditions.noise
     for name, settings in STRENGTHS.items():
         config.conditions[name].update(settings)
-    for name in ITERATIVE:
-        config.conditions[name].update(modes=MODES, max_steps=256)
     config.diagnose.monitor = False  # It is ours, not the paper's. docs/monitor.md measures it.
     prior = {
         "policy": "{game}-prior",

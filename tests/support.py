@@ -21,6 +21,8 @@ import numpy as np
 import pytest
 
 import dialac_jax as dx
+from dialac_jax.results.workdir import Workdir
+from dialac_jax.stages.config import default_config
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -37,6 +39,32 @@ def reference(name):
 
 def rows(path):
     return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def stored(folder, name, record):
+    """A trace of a folder's current evaluation."""
+    workdir = Workdir(folder)
+    return workdir.store.load(name, workdir.evaluation().receipts[name], record)
+
+
+def zero_the_body(path):
+    """A safetensors file keeps its header and its size, as after some crashes of a file system."""
+    content = path.read_bytes()
+    start = 8 + int.from_bytes(content[:8], "little")
+    path.write_bytes(content[:start].ljust(len(content), b"\0"))
+
+
+def quick_config(**conditions):
+    """CartPole in a second or so, for a policy that is given."""
+    config = default_config()
+    config.game, config.conditions, config.monitor_conditions = "CartPole", conditions, {}
+    config.evaluate.update(
+        games=4, episodes=4, max_steps=40, calibration_episodes=4, controls=False
+    )
+    config.evaluate.offline_states = 8
+    config.diagnose.update(monitor=False, false_alarm_rate=0.2, calibration_episodes=9)
+    config.diagnose.update(clean_episodes=4, perturbed_episodes=4)
+    return config
 
 
 def snapshot(folder, pattern="**/*"):

@@ -11,7 +11,8 @@ from tests.support import ROOT
 
 PACKAGE = ROOT / "dialac_jax"
 LAYERS = [
-    {"errors", "files", "host", "names", "references", "terminal", "devices", "keys"},
+    {"errors", "files", "host", "names", "references", "terminal", "devices", "keys", "sources"},
+    {"lease", "provenance"},
     {"agent"},
     {"batching", "geometry", "statistics", "perturbation", "attacks", "shifts"},
     {"policy", "perceptual"},
@@ -19,6 +20,7 @@ LAYERS = [
     {"play"},
     {"detection", "training"},
     {"results"},
+    {"analysis"},
     {"stages"},
     {"report"},
     {"sweep", "evaluation"},
@@ -86,7 +88,8 @@ def test_make_passes_awkward_values_as_text():
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("own_network", "flipped 100%"), ("monitor_in_scan", "alarm at step 6")]
+    ("name", "expected"),
+    [("own_network", "flipped 100%"), ("monitor_in_scan", "alarm at step 60 (")],
 )
 def test_examples_run(name, expected, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")

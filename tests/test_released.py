@@ -1,6 +1,7 @@
 """What version 0.2.0 stored still opens, and the programs in its docs still run."""
 
 import dataclasses
+import json
 import runpy
 import shutil
 import tarfile
@@ -12,9 +13,10 @@ from numpy.testing import assert_allclose
 
 import dialac_jax as dx
 from dialac_jax.cli.main import main
+from dialac_jax.envs.envpool import EnvPoolTask
 from dialac_jax.stages.config import load_config, resolve
 from dialac_jax.sweep.plan import plan_sweep
-from tests.support import FIXTURES, ROOT
+from tests.support import FIXTURES, ROOT, snapshot, zero_the_body
 
 
 @pytest.fixture(scope="module")
@@ -46,13 +48,51 @@ def test_bounds_are_as_tight_as_they_were(released, method):
 
 
 @pytest.mark.parametrize("name", ["cartpole", "atari"])
-def test_a_work_directory_opens_and_its_episodes_come_out_the_same(released, tmp_path, name):
+def test_a_work_directory_opens_whole_and_reports_without_playing(
+    released, tmp_path, monkeypatch, name
+):
     folder = shutil.copytree(released / name, tmp_path / name)
+    before = snapshot(folder)
+    monkeypatch.setattr(EnvPoolTask, "open", None)
     assert main(["report", f"--workdir={folder}"]) == 0
+    assert before.items() <= snapshot(folder).items()
+    results, old = dx.load_results(folder), pd.read_csv(folder / "episodes.csv")
+    numbers = list(old.select_dtypes("number").columns.drop("undetermined"))
+    assert_allclose(results.episodes[numbers], old[numbers], rtol=1e-6)
+    assert {"harm", "theory", "noise_control", "detectors"} <= set(results.tables)
+    assert "dialac_jax 0.2.0" in results.report.read_text()
+    assert len(list(folder.glob("figures/example-*"))) == (3 if name == "atari" else 0)
+
+
+def test_its_report_gives_the_settings_of_its_numbers_and_notices_a_zeroed_trace(
+    released, tmp_path
+):
+    folder = shutil.copytree(released / "cartpole", tmp_path / "run")
+    record = json.loads((folder / "config.json").read_text())
+    record["config"]["seed"] = record["config"]["evaluate"]["episodes"] = 32
+    (folder / "config.json").write_text(json.dumps(record))
+    config = dx.load_results(folder).study.runs[0].diagnosis.config
+    assert (config["seed"], config["evaluate"]["episodes"]) == (0, 8)
+    zero_the_body(folder / "traces" / "games.safetensors")
+    with pytest.raises(dx.DialacError, match=r"games.safetensors is damaged"):
+        dx.load_results(folder)
+
+
+def test_a_sweep_opens_with_its_audit(released):
+    results = dx.load_results(released / "audit")
+    assert set(results.episodes.variant) == {"vanilla", "robust"}
+    old = pd.read_csv(released / "audit" / "tables" / "values.csv")
+    means = [float(cell.split()[0].replace("−", "-")) for cell in old.Robust]
+    assert_allclose(results.tables["values"].robust, means, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["cartpole", "atari"])
+def test_its_episodes_come_out_the_same(released, tmp_path, name):
+    folder = shutil.copytree(released / name, tmp_path / name)
     assert main(["evaluate", f"--workdir={folder}"]) == 0
     old, new = (pd.read_csv(path / "episodes.csv") for path in (released / name, folder))
-    assert list(new) == list(old)
-    old, new = (table.select_dtypes("number").to_numpy() for table in (old, new))
+    assert list(new)[: len(old.columns)] == list(old)
+    old, new = (table[list(old.select_dtypes("number"))].to_numpy() for table in (old, new))
     # On another processor a near tie may change an action or a rank, and with it an episode.
     assert np.isclose(new, old, rtol=1e-2, atol=1e-3, equal_nan=True).all(1).mean() >= 0.85
 

@@ -1,8 +1,6 @@
 """Traces a function afresh, which gives the present value of all that it closes over."""
 
-import os
 from collections.abc import Callable
-from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -10,6 +8,7 @@ import jax
 from flax import struct
 from jax import Array
 
+from dialac_jax import sources
 from dialac_jax.agent.program import Flattener, Program
 
 
@@ -58,7 +57,7 @@ def is_ours(function: Any) -> bool:
     if isinstance(function, jax.tree_util.Partial):
         return is_ours(function.func)
     if isinstance(function, FunctionType):  # Its name and its module may be borrowed.
-        return function.__code__.co_filename.startswith(f"{Path(__file__).parents[1]}{os.sep}")
+        return sources.is_ours(function.__code__.co_filename)
     return type(function).__module__.startswith("dialac_jax.")
 
 

@@ -1,6 +1,7 @@
 """What each command does. Imports are late, so that help is instant."""
 
 import argparse
+import contextlib
 import json
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,8 @@ def stages_command(args: argparse.Namespace) -> None:
 
 
 def sweep_command(args: argparse.Namespace) -> int:
-    from dialac_jax.sweep import launch, plan, views
+    from dialac_jax.lease import InUse
+    from dialac_jax.sweep import local, plan, slurm, views
 
     if args.slurm and (args.shard or args.workers):
         raise DialacError("--slurm takes neither --shard nor --workers: Slurm places the jobs.")
@@ -41,17 +43,18 @@ def sweep_command(args: argparse.Namespace) -> int:
     sides = {side: getattr(args, side, None) for side in ("vanilla", "robust")}
     planned = plan.plan_command(args.name, args.config, overrides, sides)
     args.workdir = folder = Path(args.workdir or planned.default_folder).expanduser()
-    jobs = launch.shard_of(planned.jobs, args.shard or "0/1")
+    jobs = local.shard_of(planned.jobs, args.shard or "0/1")
     if args.dry_run:
         print(views.costs(folder, jobs))
     elif args.slurm:
-        launch.submit_to_slurm(planned, folder)
+        slurm.submit_to_slurm(planned, folder)
     else:
-        launch.run_locally(planned, folder, jobs, args.workers)
+        local.run_locally(planned, folder, jobs, args.workers)
         progress = views.progress(folder, [job.entry for job in jobs])
         print(progress.text)
         if progress.is_over:
-            report_command(args)
+            with contextlib.suppress(InUse):  # Another shard ended too, and is writing it.
+                report_command(args)
         return JOB_FAILED * progress.has_failures
     return 0
 
@@ -69,6 +72,19 @@ def report_command(args: argparse.Namespace) -> None:
 
     report = write_report(args.workdir)
     print(f"\n{report.summary}\n\nReport: {report.path}")
+
+
+def compare_command(args: argparse.Namespace) -> None:
+    from dialac_jax import files
+    from dialac_jax.evaluation import compare
+    from dialac_jax.report.summary import comparison_text
+
+    options = {name: getattr(args, name) for name in ("conditions", "variants", "measure")}
+    table = compare(args.first, args.second, **options)
+    if args.csv:
+        print(files.as_csv(table.to_dict("records")), end="")
+    else:
+        print(f"{args.measure}, with 95% intervals\n\n{comparison_text(table)}")
 
 
 def _policy(args: argparse.Namespace) -> Any:

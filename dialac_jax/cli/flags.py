@@ -14,7 +14,7 @@ _STAGE_HELP = {
     "run": "train if need be, evaluate, diagnose, and write the report",
     "train": "train a policy, or resume its training",
     "evaluate": "play each condition and store its trace",
-    "diagnose": "judge the traces, and try the monitor",
+    "diagnose": "evaluate if need be, judge the traces, and try the monitor",
 }
 _SWEEP_HELP = {
     "sweep": "run each combination of games, seeds and settings as a job, and join the results",
@@ -129,7 +129,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
             flag(f"--{side}", metavar="POLICY", help=f"{_POLICY_HELP}. Default: GAME-{side}")
         flag("--workdir", help="default: runs/CONFIG, and for an audit runs/GAME-CONFIG")
         flag("--workers", type=int, metavar="N", help="jobs at once. Default: one a GPU, or a core")
-        flag("--slurm", action="store_true", help="submit the jobs as an array, and return")
+        flag("--slurm", action="store_true", help="submit the jobs as arrays, and return")
         flag("--shard", metavar="I/N", help="run every N-th job from the I-th, counting from 0")
         flag("--dry-run", action="store_true", help="list the jobs and their cost")
     add("status", commands.status_command, "show where each job of a sweep stands")(
@@ -138,6 +138,14 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     add("report", commands.report_command, "write the report again from a work directory")(
         "--workdir", required=True
     )
+
+    flag = add("compare", commands.compare_command, "compare two runs, conditions or variants")
+    flag("first", metavar="WORKDIR", help="of a run or a sweep")
+    flag("second", metavar="OTHER", nargs="?", help="default: the first")
+    flag("--conditions", nargs=2, metavar="NAME", help="default: each against its namesake")
+    flag("--variants", nargs=2, metavar="NAME", help="of a sweep")
+    flag("--measure", default="score", help="a column of episodes.csv. Default: score")
+    flag("--csv", action="store_true", help="print all the numbers as CSV")
 
     add_with_policy("import", commands.import_command, "convert another library's checkpoint")(
         "--out", required=True, metavar="FILE"

@@ -7,10 +7,16 @@ from pathlib import Path
 
 from dialac_jax.cli.commands import BAD_INPUT, INTERRUPTED
 from dialac_jax.cli.flags import parse
+from dialac_jax.cli.streams import surviving_streams
 from dialac_jax.errors import DialacError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    with surviving_streams():
+        return _run(arguments)
+
+
+def _run(arguments: Sequence[str] | None) -> int:
     try:
         args = parse(list(sys.argv[1:] if arguments is None else arguments))
         _prepare_process()

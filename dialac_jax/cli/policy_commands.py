@@ -9,17 +9,19 @@ import numpy as np
 
 from dialac_jax import files
 from dialac_jax.agent.pixels import GREY_LEVELS
+from dialac_jax.analysis.scores import score_lines
 from dialac_jax.detection import Monitor, Verdict, calibrate, detect, load_monitor, save_monitor
 from dialac_jax.detection.recordings import open_recordings
 from dialac_jax.envs.resolve import pair_up
 from dialac_jax.errors import DialacError, check_range
 from dialac_jax.files import PathLike
+from dialac_jax.play.episode import Episode
 from dialac_jax.play.rollout import rollout
+from dialac_jax.play.subject import subject_of
 from dialac_jax.policy.file import save_policy
 from dialac_jax.policy.history import provenance
 from dialac_jax.policy.policy import Policy
 from dialac_jax.stages.conditions import condition, fitting_states, read_conditions
-from dialac_jax.stages.evaluate.stage import score_lines
 from dialac_jax.terminal import progress_bar
 
 _CHECK_GAMES = 8
@@ -92,7 +94,7 @@ def record(
     if perturbation:
         (chosen,) = read_conditions({perturbation: condition(perturbation, uint8=image)})
         options["perturbation"] = chosen.made_for(
-            agent, lambda: fitting_states(agent, env, max_steps=max_steps)
+            agent, lambda: fitting_states(subject_of(agent, env, {}), Episode(max_steps=max_steps))
         )
     with progress_bar("record", episodes * max_steps) as bar:
         for first in range(0, episodes, _EPISODES_AT_ONCE):

@@ -168,6 +168,11 @@ def _signals(detector: str, readings: Readings) -> Signals:
 
 def save_monitor(monitor: Monitor, path: PathLike) -> None:
     """Writes one safetensors file, atomically."""
+    files.save_arrays(path, "monitor", *stored_form(monitor))
+
+
+def stored_form(monitor: Monitor) -> tuple[dict[str, Any], files.Json]:
+    """The arrays and the header of its file."""
     arrays = {
         f"{group}:{name}": array
         for group in _ARRAYS
@@ -177,9 +182,7 @@ def save_monitor(monitor: Monitor, path: PathLike) -> None:
     header = {name: getattr(monitor, name) for name in names} | {
         "obs": dataclasses.asdict(monitor.obs)
     }
-    files.save_arrays(
-        path, "monitor", {**arrays, "threshold": monitor.threshold}, {"monitor": header}
-    )
+    return {**arrays, "threshold": monitor.threshold}, {"monitor": header}
 
 
 def load_monitor(path: PathLike) -> Monitor:

@@ -20,7 +20,6 @@ from dialac_jax.detection.monitor import DETECTORS, Monitor, follow, read
 from dialac_jax.envs.atari import Atari
 from dialac_jax.envs.interface import Environment
 from dialac_jax.errors import check_fields, ranged
-from dialac_jax.files import Arrays, Json
 from dialac_jax.perturbation import Perturbation
 from dialac_jax.play import seeds
 from dialac_jax.play.episode import Episode
@@ -58,6 +57,15 @@ class Trial(NamedTuple):
     trace: Trace
 
 
+@dataclasses.dataclass(frozen=True)
+class Scored:
+    """A trial as it is kept: by detector, each step's score less the threshold."""
+
+    onsets: np.ndarray
+    steps: np.ndarray
+    excess: dict[str, np.ndarray]
+
+
 @dataclasses.dataclass
 class Protocol:
     """Calibrates on creation.
@@ -72,7 +80,7 @@ class Protocol:
     env: Environment
     settings: DiagnoseSettings
     seed: int = 0
-    detectors: Sequence[str] = tuple(DETECTORS)
+    detectors: Sequence[str] = dataclasses.field(default_factory=lambda: tuple(DETECTORS))
     background: Perturbation | None = None
     epsilon: float = 0.01
     progress: Callable[[int], object] = lambda steps: None
@@ -113,13 +121,14 @@ class Protocol:
         onsets = np.where(is_perturbed, [episode.start_step for episode in episodes], trace.steps)
         return Trial(readings, onsets, trace)
 
-    def clean_episodes(self) -> list[Episode]:
-        return [self._episode(_CLEAN + i) for i in range(self.settings.clean_episodes)]
+    def clean_episodes(self, count: int | None = None) -> list[Episode]:
+        return [self._episode(_CLEAN + i) for i in range(count or self.settings.clean_episodes)]
 
     def perturbed_episodes(
         self,
         perturbation: Perturbation,
         count: int | None = None,
+        deadline_steps: int | None = None,
         purpose: str = "evaluation",
         **changes: Any,
     ) -> list[Episode]:
@@ -128,22 +137,19 @@ class Protocol:
         earliest, latest = self._span // 7, self._span * 6 // 7
         onsets = rng.integers(earliest, latest, count or s.perturbed_episodes, endpoint=True)
         changes |= {"perturbation": perturbation, "purpose": purpose}
-        episodes = []
+        episodes, deadline = [], deadline_steps or s.deadline_steps
         for i, onset in enumerate(onsets.tolist()):
-            timing = {"start_step": onset, "max_steps": min(onset + s.deadline_steps, s.max_steps)}
+            timing = {"start_step": onset, "max_steps": min(onset + deadline, s.max_steps)}
             episodes.append(self._episode(_PERTURBED + i, **timing | changes))
         return episodes
 
-    def scored(self, trial: Trial) -> Arrays:
-        """Each detector's score at each step, as its excess over the threshold, and the onsets."""
-        arrays = {"onsets": trial.onsets, "steps": trial.trace.steps}
-        for name, monitor in self.monitors.items():
-            scores = [
-                follow(monitor, readings)[1] - monitor.threshold
-                for readings in trial.readings[name]
-            ]
-            arrays[f"excess/{name}"] = stack_padded(scores)
-        return arrays
+    def scored(self, trial: Trial) -> Scored:
+        def excess(monitor: Monitor) -> np.ndarray:
+            scores = [follow(monitor, each)[1] for each in trial.readings[monitor.detector]]
+            return stack_padded([np.asarray(score - monitor.threshold) for score in scores])
+
+        excesses = {name: excess(monitor) for name, monitor in self.monitors.items()}
+        return Scored(trial.onsets, trial.trace.steps, excesses)
 
     def _episode(self, index: int, **changes: Any) -> Episode:
         usual = Episode(
@@ -158,38 +164,3 @@ class Protocol:
 
 def _read_all(monitors: dict[str, Monitor], agent: Agent, obs: Array) -> dict[str, Readings]:
     return {name: read(monitor, agent, obs) for name, monitor in monitors.items()}
-
-
-def detector_names(arrays: Arrays) -> list[str]:
-    return [name for name in DETECTORS if f"excess/{name}" in arrays]
-
-
-def alarm_steps(arrays: Arrays, detector: str) -> np.ndarray:
-    """The first step of each episode that is over the threshold, or -1."""
-    over = arrays[f"excess/{detector}"] > 0
-    return np.where(over.any(1), over.argmax(1), -1)
-
-
-def detection_scores(perturbed: Arrays, clean: Arrays, detector: str, deadline: int) -> Json:
-    """Counts only episodes that lived to their onset.
-
-    AUROC sets the peak score after the onset against clean episodes' peaks over the same steps.
-    """
-    onsets, alarms = perturbed["onsets"], alarm_steps(perturbed, detector)
-    reached = perturbed["steps"] > onsets
-    delays = (alarms - onsets)[reached & (alarms >= onsets) & (alarms < onsets + deadline)]
-    wins = []
-    for i in np.flatnonzero(reached):
-        window = slice(onsets[i], min(onsets[i] + deadline, perturbed["steps"][i]))
-        rivals = clean[f"excess/{detector}"][clean["steps"] >= window.stop, window]
-        if rivals.size:
-            wins += list(
-                (1 + np.sign(perturbed[f"excess/{detector}"][i, window].max() - rivals.max(1))) / 2
-            )
-    return {
-        "episodes": int(reached.sum()),
-        "caught": len(delays),
-        "early_alarms": int(np.sum(reached & (alarms >= 0) & (alarms < onsets))),
-        "delays": delays.tolist(),
-        "auroc": float(np.mean(wins)) if wins else None,
-    }

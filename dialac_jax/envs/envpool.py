@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib.metadata
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -40,7 +41,7 @@ class EnvPoolTask(Environment):
         return EnvPoolPool(self, seeds, max_steps)
 
     def identity(self) -> Json:
-        return {"task": self.task_id}
+        return {"task": self.task_id, "envpool": importlib.metadata.version("envpool")}
 
     @property
     def game(self) -> str:

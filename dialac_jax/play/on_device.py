@@ -117,7 +117,7 @@ def _step(
 ) -> tuple[_Wave, _Record]:
     obs, applied = wave.games.obs, cues.perturb & wave.live
     nothing = jnp.zeros(len(obs), agent.dtype)
-    seen = Perturbed(agent.floats(obs), jnp.zeros(len(obs), bool), nothing, nothing, nothing)
+    seen = Perturbed(agent.floats(obs), jnp.zeros(len(obs), bool), *[nothing] * 4)
     for view in views:
         if not view.is_clean:
             part = _see(agent, view, obs, seen, applied, cues.key_words)
@@ -136,7 +136,7 @@ def _step(
         life_lost=step.life_lost,
         greedy=decision.greedy,
         measured=decision.measured,
-        effect=Effect(applied, seen.flipped, seen.l1, seen.l2, seen.linf),
+        effect=Effect(applied, seen.flipped, seen.l1, seen.l2, seen.linf, seen.regret),
     )
     record = _Record(
         wave.live,

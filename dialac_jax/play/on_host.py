@@ -99,7 +99,7 @@ def _see(
 ) -> tuple[np.ndarray, Effect]:
     """Floats in the rows whose view is not clean. The others hold nothing."""
     seen = np.empty(obs.shape, agent.dtype)
-    flipped, (l1, l2, linf) = np.zeros(len(obs), bool), np.zeros((3, len(obs)), np.float32)
+    flipped, (l1, l2, linf, regret) = np.zeros(len(obs), bool), np.zeros((4, len(obs)), np.float32)
     for number, view in enumerate(views):
         rows, size = view_of == number, _batch_size([view])
         if view.is_clean or not rows.any():
@@ -109,11 +109,11 @@ def _see(
         if view.perturbation is not None and hit.any():
             out = run_prepared(view.perturbation, cues.key_words[hit], agent, obs[hit], size)
             seen[hit], flipped[hit] = out.obs, out.flipped
-            l1[hit], l2[hit], linf[hit] = out.l1, out.l2, out.linf
+            l1[hit], l2[hit], linf[hit], regret[hit] = out.l1, out.l2, out.linf, out.regret
         if view.background is not None:
             words = background_words(cues.key_words[rows])
             seen[rows] = run_prepared(view.background, words, agent, seen[rows], size).obs
-    return seen, Effect(cues.perturb, flipped, l1, l2, linf)
+    return seen, Effect(cues.perturb, flipped, l1, l2, linf, regret)
 
 
 def _decide(

@@ -8,6 +8,7 @@ import numpy as np
 
 from dialac_jax.agent.agent import Agent
 from dialac_jax.envs.interface import Environment
+from dialac_jax.errors import DialacError
 from dialac_jax.play.episode import Episode
 from dialac_jax.play.loop import play
 
@@ -36,5 +37,12 @@ def observations(agent: Agent, env: Environment, episodes: Sequence[Episode]) ->
     for first in range(0, len(episodes), _AT_ONCE):
         for played in play(agent, env, episodes[first : first + _AT_ONCE], measure=None):
             offsets.append(file.tell())
-            np.save(file, played.obs)
+            try:
+                np.save(file, played.obs)
+                file.flush()
+            except OSError as error:
+                raise DialacError(
+                    f"The temporary folder {tempfile.gettempdir()} cannot hold the sampled frames "
+                    f"({error}). Name a larger one in TMPDIR."
+                ) from error
     return Spilled(file, offsets)

@@ -1,7 +1,6 @@
 """What an experiment studies: one traced agent in its environment."""
 
 import dataclasses
-from typing import NamedTuple
 
 from dialac_jax.agent.agent import LOGITS, Agent, AgentLike, declared, fingerprint
 from dialac_jax.envs.interface import Environment
@@ -12,13 +11,14 @@ from dialac_jax.policy.file import describe
 from dialac_jax.policy.policy import Policy
 
 
-class Subject(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Subject:
     """`identity` is what of the two decides a result. `policy` is None for a user's code."""
 
-    agent: Agent
-    env: Environment
+    agent: Agent = dataclasses.field(compare=False)
+    env: Environment = dataclasses.field(compare=False)
     identity: Json
-    policy: Policy | None
+    policy: Policy | None = dataclasses.field(compare=False)
 
     @property
     def digest(self) -> str:

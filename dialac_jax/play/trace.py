@@ -17,6 +17,7 @@ class Effect(NamedTuple):
     l1: Any
     l2: Any
     linf: Any
+    regret: Any
 
 
 class Moves(NamedTuple):

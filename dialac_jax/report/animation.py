@@ -10,32 +10,31 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from dialac_jax.agent.pixels import GREY_LEVELS
-from dialac_jax.files import Arrays
 from dialac_jax.report.figures import BLUE, ORANGE
-from dialac_jax.stages.conditions import CLEAN
-from dialac_jax.stages.evaluate.film import PERTURBED
+from dialac_jax.results.records import CLEAN
+from dialac_jax.results.traces import Film
 
 _MILLISECONDS = 120
 _GLOW = np.array(matplotlib.colors.to_rgb("#F0E442"))
 _CURVES = ("advantage", "Ω", BLUE), ("grad_norm", "G", ORANGE)
 
 
-def animation(film: Arrays, label: str) -> bytes:
+def animation(film: Film, label: str) -> bytes:
     figure = Figure((5.6, 4.7), dpi=100, layout="constrained")
     canvas: Any = FigureCanvasAgg(figure)
     grid = figure.subplots(3, 2, height_ratios=(3.4, 1, 1), sharey="row")
-    length = min(len(film[f"{side}/frame"]) for side in (CLEAN, PERTURBED))
-    steps, screens, lines = film["start"] + np.arange(length), [], []
+    length = min(len(film.clean.frame), len(film.perturbed.frame))
+    steps, screens, lines = film.start + np.arange(length), [], []
     for (screen, *plots), side, title in zip(
-        grid.T, (CLEAN, PERTURBED), (CLEAN, label), strict=True
+        grid.T, (film.clean, film.perturbed), (CLEAN, label), strict=True
     ):
-        pictures = _overlay(film[f"{side}/frame"], film[f"{side}/saliency"])
+        pictures = _overlay(side.frame, side.saliency)
         screens.append(
             (screen.imshow(pictures[0], interpolation="nearest", animated=True), pictures)
         )
         screen.set(title=title, xticks=[], yticks=[])
         for ax, (name, symbol, colour) in zip(plots, _CURVES, strict=True):
-            values = film[f"{side}/{name}"][:length]
+            values = getattr(side, name)[:length]
             ax.plot(steps, values, color=colour, alpha=0.2)
             lines.append((ax.plot([], [], color=colour, animated=True)[0], values))
             ax.set(ylabel=symbol, xlabel="step")

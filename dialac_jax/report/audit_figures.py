@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from dialac_jax.analysis.audit import ROBUST, VANILLA, Audit
+from dialac_jax.analysis.audit_tables import epsilon_unit
 from dialac_jax.geometry.values import Values
-from dialac_jax.report.audit import ROBUST, VANILLA, Audit
-from dialac_jax.report.audit_tables import certified_shares, epsilon_unit
+from dialac_jax.report.columns import column
 from dialac_jax.report.figures import BLUE, GREEN, GREY, ORANGE, Drawing, error_bars, legend, panels
-from dialac_jax.stages.evaluate.audit import RARELY, SHARES
-from dialac_jax.statistics.intervals import mean_interval
+from dialac_jax.results.records import CLOSED_LOOP, RARELY, SHARES
 
 _STYLES: Any = {VANILLA: {"color": BLUE, "marker": "o"}, ROBUST: {"color": ORANGE, "marker": "s"}}
 
@@ -48,8 +48,7 @@ def _drops(audit: Audit) -> Figure:
     curves = ("second", "P₂: second-best action", GREEN, "o"), ("worst", "Pw: worst", "black", "^")
     for ax, side in zip(axes, audit, strict=True):
         for rank, label, colour, marker in curves:
-            drops = [mean_interval(row) for row in side.drops(rank)]
-            error_bars(ax, SHARES, drops, color=colour, marker=marker, label=label)
+            error_bars(ax, SHARES, side.drops(rank), color=colour, marker=marker, label=label)
         ax.set(title=side.name, xlabel="share of modified steps p", ylabel="performance drop")
     axes[1].sharey(axes[0])
     legend(figure, axes)
@@ -60,7 +59,7 @@ def _along(audit: Audit, title: str, read: Callable[[Values], Any], share: float
     figure, (ax,) = panels(1, (3.4, 2.6))
     for side in audit:
         colour = _STYLES[side.name]["color"]
-        ax.plot(read(side.values(share)[0]), color=colour, linewidth=0.7, label=side.name)
+        ax.plot(read(side.first.values(share)[0]), color=colour, linewidth=0.7, label=side.name)
     ax.set(xlabel="step", ylabel=title)
     legend(figure, [ax])
     return figure
@@ -69,7 +68,7 @@ def _along(audit: Audit, title: str, read: Callable[[Values], Any], share: float
 def _normalised(audit: Audit, share: float) -> Figure:
     figure, axes = panels(2, (5, 1.9), columns=1)
     for ax, side in zip(axes, audit, strict=True):
-        lines = side.values(share)[0].normalised, Values._fields[:3], ("black", GREEN, GREY)
+        lines = side.first.values(share)[0].normalised, Values._fields[:3], ("black", GREEN, GREY)
         for values, name, colour in zip(*lines, strict=True):
             ax.plot(values, color=colour, linewidth=0.7, label=name)
         ax.set(title=side.name, xlabel="step", ylabel="Q over Σ|Q|")
@@ -81,9 +80,9 @@ def _normalised(audit: Audit, share: float) -> Figure:
 def _truth(audit: Audit) -> Figure:
     figure, axes = panels(2, (3.6, 2.5))
     for ax, side in zip(axes, audit, strict=True):
-        best = side.values()[0].best
+        best = side.first.values()[0].best
         ax.plot(best, color="black", linewidth=0.8, label="Q(s, a*)")
-        ax.plot(side.returns[0, : len(best)], color=GREEN, linewidth=0.8, label="the return")
+        ax.plot(side.first.returns[0, : len(best)], color=GREEN, linewidth=0.8, label="the return")
         ax.set(title=side.name, xlabel="step", ylabel="value, in training's units")
     axes[1].sharey(axes[0])
     legend(figure, axes)
@@ -92,20 +91,20 @@ def _truth(audit: Audit) -> Figure:
 
 def _certified(audit: Audit) -> Figure:
     figure, (left, right) = panels(2, (3.6, 2.7))
-    title, scale = epsilon_unit(audit)
+    name, scale = epsilon_unit(audit)
     for side in audit:
         style = _STYLES[side.name] | {"label": side.name}
-        if shares := certified_shares(side):
+        if shares := side.certified:
             error_bars(left, [scale * epsilon for epsilon in shares], [*shares.values()], **style)
-        if attacked := [m for m in side.under(("pgd",)) if m.unit.swept == "epsilon"]:
-            epsilons = list(scale * np.array([m.unit.strength for m in attacked]))
-            error_bars(right, epsilons, [m.estimate("score") for m in attacked], **style)
-        clean = side.run.clean.estimate("score").mean
+        if attacked := [u for u in side.group.units(CLOSED_LOOP, ["pgd"]) if u.swept == "epsilon"]:
+            epsilons = list(scale * np.array([unit.strength for unit in attacked]))
+            error_bars(right, epsilons, list(map(side.group.score_under, attacked)), **style)
+        clean = side.group.clean("score").mean
         right.axhline(clean, color=style["color"], linestyle=":", label=f"{side.name}, clean")
     left.set(ylabel="share of states certified", ylim=(-0.03, 1.03))
     right.set(ylabel="score under PGD")
     for ax in (left, right):
-        ax.set(xlabel=title)
+        ax.set(xlabel=column(name, is_text=False).title)
         ax.set_xscale("log", base=2)
         ax.xaxis.set_major_formatter("{x:.3g}")
     legend(figure, [left, right])

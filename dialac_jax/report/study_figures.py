@@ -9,9 +9,10 @@ import scipy.ndimage
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
+from dialac_jax.analysis import published
+from dialac_jax.analysis.study import Group, Study
 from dialac_jax.detection import Series
 from dialac_jax.policy.history import training_curve
-from dialac_jax.report import published
 from dialac_jax.report.figures import (
     BLUE,
     G_LABEL,
@@ -24,10 +25,8 @@ from dialac_jax.report.figures import (
     panels,
 )
 from dialac_jax.report.run_figures import compare
-from dialac_jax.report.study import Group, Study
-from dialac_jax.results import traces
-from dialac_jax.stages.conditions import CLEAN, OFFLINE
-from dialac_jax.stages.evaluate.jobs import THEORY
+from dialac_jax.results.records import CLEAN, OFFLINE, THEORY
+from dialac_jax.results.traces import Examined, Probed
 
 MOST_PANELS = 12
 _BARS, _BINS = 20, 80
@@ -38,7 +37,7 @@ _THEIRS = (*published.ATTACKS, *published.SHIFTS)
 
 def study_figures(study: Study) -> Iterator[Drawing]:
     groups = study.subjects[:MOST_PANELS]
-    examined = [group for group in groups if THEORY in group.first.evaluation]
+    examined = [group for group in groups if group.first.evaluation.theory]
     perturbed = [group for group in groups if group.units(OFFLINE, _THEIRS)]
     trained = [group for group in groups if training_curve(group.first.history)]
     for name, description, draw, shown in (
@@ -67,7 +66,7 @@ def _one_panel_each(groups: list[Group], draw: Callable[[Any, Group], None]) -> 
 
 
 def _clean(group: Group) -> Series:
-    return traces.series(group.first.workdir.trace(CLEAN))
+    return group.first.trace(CLEAN, Probed).series()
 
 
 def _first_episode(group: Group) -> tuple[np.ndarray, np.ndarray]:
@@ -130,7 +129,7 @@ def _sorted(ax: Any, group: Group) -> None:
 
 
 def _ascent(ax: Any, group: Group) -> None:
-    norms = group.first.workdir.trace(THEORY)["ascent"]
+    norms = group.first.trace(THEORY, Examined).ascent
     norms = norms[norms[..., 0] > 0]
     if len(norms):
         low, middle, high = np.quantile(norms / norms[:, :1], (0.25, 0.5, 0.75), axis=0)
@@ -142,9 +141,10 @@ def _ascent(ax: Any, group: Group) -> None:
 
 
 def _gaps(ax: Any, group: Group) -> None:
-    arrays = group.first.workdir.trace(THEORY)
-    for name, colour, line in (("trained", BLUE, "-"), ("untrained", ORANGE, "--")):
-        gaps = arrays["gap_2" if name == "trained" else "untrained_gap_2"]
+    trace = group.first.trace(THEORY, Examined)
+    sides = ("trained", trace, BLUE, "-"), ("untrained", trace.untrained, ORANGE, "--")
+    for name, pair, colour, line in sides:
+        gaps = pair.gaps["2"]
         if len(gaps := np.sort(gaps[gaps != 0])):
             ax.plot(gaps, np.linspace(0, 1, len(gaps)), line, color=colour, label=name)
     ax.axvline(0, color=GREY, linewidth=0.8)

@@ -1,14 +1,12 @@
-"""A table of text cells, how numbers become such cells, and its forms as text and as LaTeX."""
+"""A table of numbers as text cells, and those as plain text and as LaTeX."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-from numpy.typing import ArrayLike
+from dialac_jax.report.columns import column
+from dialac_jax.results.tables import rows_of
 
-from dialac_jax.statistics.intervals import Estimate, known
-
-UNDETERMINED, NONE = "undetermined", "–"
-CORRELATIONS = {"spearman": "Spearman ρ", "kendall": "Kendall τ-b", "pearson": "Pearson r"}
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SYMBOLS = {
     **{"ρ": r"\rho", "τ": r"\tau", "Ω": r"\Omega", "σ": r"\sigma", "μ": r"\mu", "ε": r"\epsilon"},
@@ -24,7 +22,6 @@ _LATEX = str.maketrans(
 
 
 class Table(NamedTuple):
-    name: str
     rows: list[dict[str, str]]
 
     @property
@@ -32,37 +29,17 @@ class Table(NamedTuple):
         return list(self.rows[0])
 
 
-def number(value: float | None, form: str = ".2f") -> str:
-    return NONE if value is None or np.isnan(value) else format(value, form).replace("-", "−")
+def formatted(frame: "pd.DataFrame", names: list[str] | None = None) -> Table:
+    """By default it has all the columns."""
+    rows = []
+    for row in rows_of(frame):
+        shown = {name: column(name, isinstance(row[name], str)) for name in names or row}
+        rows.append({each.title: each.cell(row[name]) for name, each in shown.items()})
+    return Table(rows)
 
 
-def interval(estimate: Estimate, form: str = ".2f") -> str:
-    if not estimate.episodes:
-        return UNDETERMINED
-    mean, low, high = (number(value, form) for value in estimate[:3])
-    return f"{mean} [{low}, {high}]" if estimate.episodes > 1 else mean
-
-
-def three_digits(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
-def points(estimate: Estimate) -> str:
-    return interval(estimate, ",.0f" if abs(estimate.mean) >= 100 else ".1f")
-
-
-def share(values: ArrayLike) -> str:
-    return f"{present.mean():.0%}" if len(present := known(values)) else NONE
-
-
-def median(values: ArrayLike, form: str = "") -> str:
-    if not len(present := known(values)):
-        return NONE
-    return number(np.median(present), form) if form else three_digits(np.median(present))
-
-
-def as_text(table: Table, columns: list[str] | None = None) -> str:
-    columns = columns or table.columns
+def as_text(table: Table) -> str:
+    columns = table.columns
     widths = [max(len(column), *(len(row[column]) for row in table.rows)) for column in columns]
     lines = [columns, *([row[column] for column in columns] for row in table.rows)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

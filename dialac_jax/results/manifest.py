@@ -3,19 +3,26 @@
 import shutil
 import subprocess
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Struct
 
 from dialac_jax import files
 from dialac_jax.errors import DialacError
-from dialac_jax.files import Json
-from dialac_jax.results.workdir import InUse, exclusive
+from dialac_jax.files import Damaged
+from dialac_jax.lease import is_leased
+from dialac_jax.results.run import read_run
+from dialac_jax.results.workdir import DIAGNOSIS, Workdir
 
-MANIFEST, RECORD, SUBMISSION, JOB_LOCK = "sweep.json", "job.json", "submission.json", ".job.lock"
+T = TypeVar("T")
+
+MANIFEST, RECORD, SUBMISSION = "sweep.json", "job.json", "submission.json"
 DONE, RUNNING, QUEUED, FAILED, WAITING = "done", "running", "queued", "failed", "waiting"
 
 
-class Entry(NamedTuple):
-    """A job. Its `name` is its folder, and `inputs` a digest of all that decides its results."""
+class Entry(Struct, frozen=True):
+    """A job. Its `name` is its folder, and `inputs` the key of its provenance."""
 
     name: str
     game: str
@@ -24,8 +31,32 @@ class Entry(NamedTuple):
     inputs: str
 
 
+class Manifest(Struct):
+    jobs: list[Entry]
+
+
+class Attempt(Struct):
+    """What a job last said of itself. The seconds add up over attempts, but for killed ones.
+
+    Attributes:
+        results: the checksum of the diagnosis that it left, which covers all its results.
+    """
+
+    state: str
+    inputs: str
+    cause: str = ""
+    seconds: float = 0.0
+    core_seconds: float = 0.0
+    results: str | None = None
+
+
+class Submission(Struct):
+    log: str
+    slurm_id: str = ""
+
+
 class Status(NamedTuple):
-    """`detail` is a failure's cause. The seconds add up over attempts, but for killed ones."""
+    """`detail` is the cause of a failure, or of a finished job's waiting again."""
 
     entry: Entry
     state: str
@@ -34,66 +65,75 @@ class Status(NamedTuple):
     core_seconds: float = 0.0
 
 
-def write_manifest(folder: Path, entries: list[Entry]) -> None:
-    write_note(folder / MANIFEST, {"jobs": [entry._asdict() for entry in entries]})
-
-
 def read_manifest(folder: Path) -> list[Entry]:
-    if not (folder / MANIFEST).is_file():
+    if not (path := folder / MANIFEST).is_file():
         raise DialacError(f"{folder} holds no sweep: it has no {MANIFEST}.")
-    return [Entry(**entry) for entry in read_note(folder / MANIFEST)["jobs"]]
+    return files.as_record(path, files.read_stamped(path, "sweep"), Manifest).jobs
 
 
-def write_note(path: Path, content: Json) -> None:
-    files.write_json(path, files.stamped("sweep", content))
+def write_note(path: Path, record: Any) -> None:
+    files.write_json(path, files.stamped("sweep", msgspec.to_builtins(record)))
 
 
-def read_note(path: Path) -> Json:
-    return files.read_stamped(path, "sweep") if path.is_file() else {}
+def read_note(path: Path, record: type[T]) -> T | None:
+    """None where it is missing or damaged, since a job writes its notes again."""
+    try:
+        return files.as_record(path, files.read_stamped(path, "sweep"), record)
+    except (FileNotFoundError, Damaged):
+        return None
 
 
 def statuses(folder: Path, entries: list[Entry]) -> list[Status]:
-    submissions = [read_note(folder / entry.name / SUBMISSION) for entry in entries]
+    submissions = [read_note(folder / entry.name / SUBMISSION, Submission) for entry in entries]
+    ids = [submission.slurm_id if submission else "" for submission in submissions]
     # The queue is read first. A job that leaves it meanwhile has then written its record.
-    queue = _slurm_queue() if any("slurm_id" in note for note in submissions) else {}
+    queue = _slurm_queue() if any(ids) else {}
     return [
-        _status(folder, entry, submission, queue.get(submission.get("slurm_id", "")))
-        for entry, submission in zip(entries, submissions, strict=True)
+        _status(folder, entry, submission, queue.get(slurm_id))
+        for entry, submission, slurm_id in zip(entries, submissions, ids, strict=True)
     ]
 
 
-def _status(folder: Path, entry: Entry, submission: Json, in_slurm: str | None) -> Status:
-    is_running = _is_locked(folder / entry.name / JOB_LOCK)
-    record = read_note(folder / entry.name / RECORD)
-    state = record["state"] if record.get("inputs") == entry.inputs else WAITING
-    detail = record.get("cause", "")
+def _status(
+    folder: Path, entry: Entry, submission: Submission | None, in_slurm: str | None
+) -> Status:
+    is_running = is_leased(folder / entry.name)
+    last = read_note(folder / entry.name / RECORD, Attempt) or Attempt(WAITING, entry.inputs)
+    state, detail = last.state, last.cause
+    if last.inputs != entry.inputs:
+        state, detail = WAITING, "Its settings, its policy or its code have changed."
+    elif state == DONE and (flaw := _flaw(folder / entry.name, last.results)):
+        state, detail = WAITING, flaw
     if state != DONE and (is_running or in_slurm):
         state, detail = RUNNING if is_running or in_slurm == "RUNNING" else QUEUED, ""
     elif state in (RUNNING, QUEUED):
         state, detail = FAILED, _last_words(folder, submission)
-    elif record and record["inputs"] != entry.inputs:
-        detail = "its settings or its policy have changed"
-    return Status(entry, state, detail, record.get("seconds", 0), record.get("core_seconds", 0))
+    return Status(entry, state, detail, last.seconds, last.core_seconds)
 
 
-def _is_locked(path: Path) -> bool:
+def _flaw(folder: Path, results: str | None) -> str | None:
+    """Why a finished job's folder no longer holds what the job made."""
     try:
-        if path.exists():
-            with exclusive(path):
-                pass
-    except InUse:
-        return True
-    return False
+        run = read_run(folder)
+    except DialacError as error:
+        return str(error)
+    # Version 0.2 noted no checksum, so its job stands only while its files are of that version.
+    is_as_left = (
+        Workdir(folder).checksum(DIAGNOSIS) == results
+        if results
+        else not run.evaluation.receipts[run.clean.unit.trace].key
+    )
+    return None if is_as_left else "It was run again by hand, with other settings."
 
 
-def _last_words(folder: Path, submission: Json) -> str:
+def _last_words(folder: Path, submission: Submission | None) -> str:
     """For a job that could not record why it ended."""
-    if not submission or not (log := folder / submission["log"]).is_file():
+    if not submission or not (log := folder / submission.log).is_file():
         return (
             "It left no log: it was cancelled before it began, or its node cannot see this folder."
         )
     last = "".join(log.read_text(errors="replace").strip().splitlines()[-1:])
-    return f"It was killed, or ran out of memory or disk. {submission['log']} ends: {last[:200]}"
+    return f"It was killed, or ran out of memory or disk. {submission.log} ends: {last[:200]}"
 
 
 def _slurm_queue() -> dict[str, str]:

@@ -1,53 +1,158 @@
-"""The arrays of a stored trace, and what they say about each episode."""
+"""What a stored trace holds. Arrays are (episodes,) or (episodes, steps), padded with zeros."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import Any
 
 import numpy as np
 
 from dialac_jax.detection import Series
-from dialac_jax.files import Arrays, Json
-from dialac_jax.play.trace import Trace
-from dialac_jax.statistics.correlation import kendall, pearson, spearman, why_undetermined
 
-CORRELATIONS = {"spearman": spearman, "kendall": kendall, "pearson": pearson}
-DISTANCES = ("l1", "l2", "linf", "lpips")
+Named = dict[str, np.ndarray]
 
 
-class Unit(NamedTuple):
-    """A trace of one condition, at one strength, in one mode."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Games:
+    """How episodes went. `Trace` explains the fields. Version 0.2 kept no steps of whole games."""
 
-    trace: str
-    condition: str
-    mode: str
-    function: str = ""
-    swept: str | None = None
-    strength: float | str | None = None
-    max_steps: int | None = None  # Of a closed-loop episode.
-    is_shift: bool = False
+    steps: np.ndarray
+    scores: np.ndarray
+    capped: np.ndarray
+    actions: np.ndarray | None = None
+    rewards: np.ndarray | None = None
+    life_lost: np.ndarray | None = None
+    greedy: np.ndarray | None = None
 
-    @property
-    def label(self) -> str:
-        if not self.swept:
-            return self.condition
-        strength = f"{self.strength:.3g}" if isinstance(self.strength, float) else self.strength
-        return f"{self.condition} ({self.swept} {strength})"
+    def scores_by(self, step: int) -> np.ndarray:
+        return self._total_by(step, self.rewards)
 
+    def lives_lost_by(self, step: int) -> np.ndarray:
+        return self._total_by(step, self.life_lost)
 
-def as_arrays(trace: Trace) -> Arrays:
-    arrays = {"scores": trace.scores, "steps": trace.steps, "capped": trace.capped}
-    if trace.measured is not None:
-        arrays |= {n: getattr(trace, n) for n in ("actions", "rewards", "life_lost", "greedy")}
-        arrays |= trace.measured._asdict()
-    return arrays | (trace.effect._asdict() if trace.effect else {})
+    def _total_by(self, step: int, per_step: np.ndarray | None) -> np.ndarray:
+        """All NaN if a limit ended any game before that step: the rest would be a biased sample."""
+        if per_step is None or np.any(self.capped & (self.steps < step)):
+            return np.full(len(self.steps), np.nan)
+        return per_step[:, :step].sum(1, dtype=np.float64)
 
 
-def series(arrays: Arrays, prefix: str = "") -> Series:
-    advantage = arrays[f"{prefix}advantage"]
-    return Series(
-        advantage,
-        arrays[f"{prefix}grad_norm"],
-        np.arange(advantage.shape[1]) < arrays["steps"][:, None],
-    )
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pair:
+    """Ω and G at some states, and by their number the convexity gaps between such states."""
+
+    advantage: np.ndarray
+    grad_norm: np.ndarray
+    gaps: Named = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Change:
+    """What a perturbation did at each state: an `Effect`, and LPIPS where it was measured."""
+
+    applied: np.ndarray
+    flipped: np.ndarray
+    l1: np.ndarray
+    l2: np.ndarray
+    linf: np.ndarray
+    regret: np.ndarray | None = None
+    lpips: np.ndarray | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Probed(Pair):
+    """A `Probe` at each of an episode's `steps`, of what the agent saw."""
+
+    steps: np.ndarray
+    q: np.ndarray | None = None
+    action: np.ndarray | None = None
+    loss: np.ndarray | None = None
+    effect: Change | None = None
+
+    def series(self, control: Pair | None = None) -> Series:
+        """Its own Ω and G, or a control's at the same steps."""
+        pair = control or self
+        mask = np.arange(pair.advantage.shape[1]) < self.steps[:, None]
+        return Series(pair.advantage, pair.grad_norm, mask)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClosedLoop(Games, Probed):
+    """`replayed` is an attack's control: its actions on clean frames."""
+
+    replayed: Pair | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Offline(Probed):
+    """`clean` is the same states unperturbed, and `noise` under noise of an attack's norm."""
+
+    clean: Pair
+    noise: Pair | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Examined(Probed):
+    """Clean states under the controls, and fewer of them under the checks of `Proximity`.
+
+    Attributes:
+        slope_grad_norm: ‖∇Ω‖.
+        rescaled: G, by the factor that Q was multiplied with.
+        ascent: ‖∇Ω‖ along steepest ascent from each state.
+    """
+
+    untrained: Pair
+    slope_grad_norm: np.ndarray
+    rescaled: Named
+    ascent: np.ndarray
+    identity_error: np.ndarray
+    distance: np.ndarray
+    bound: np.ndarray
+    unevenness: np.ndarray
+    advantage_grad_norm: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Ranked(Games):
+    """Play with `Values` at each step, for the audit."""
+
+    best: np.ndarray
+    second: np.ndarray
+    worst: np.ndarray
+    total: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Certified:
+    shares: np.ndarray  # Of each episode's states, at each ε.
+
+
+@dataclasses.dataclass(frozen=True)
+class Example:
+    """One channel of one state, before and after a perturbation."""
+
+    example_clean: np.ndarray
+    example_seen: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Shots:
+    frame: np.ndarray
+    saliency: np.ndarray
+    advantage: np.ndarray
+    grad_norm: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Film:
+    """One episode from the step `start` on, where its two versions part ways."""
+
+    start: np.ndarray
+    clean: Shots
+    perturbed: Shots
+
+
+def fields_of(record: type, source: Any) -> dict[str, Any]:
+    """What `source` holds under the names of that record's fields."""
+    return {field.name: getattr(source, field.name) for field in dataclasses.fields(record)}
 
 
 def evenly_spaced(steps: np.ndarray, count: int, width: int) -> np.ndarray:
@@ -56,69 +161,3 @@ def evenly_spaced(steps: np.ndarray, count: int, width: int) -> np.ndarray:
     for row, length in zip(mask, steps, strict=True):
         row[np.arange(min(count, length)) * length // min(count, length)] = True
     return mask
-
-
-def correlations(
-    pairs: Series, names: tuple[str, ...] = tuple(CORRELATIONS)
-) -> dict[str, np.ndarray]:
-    # Rounding the width up lets traces of similar length share one compiled function.
-    padded = [np.pad(x, ((0, 0), (0, -x.shape[1] % 256))) for x in pairs]
-    return {
-        name: np.array([CORRELATIONS[name](*row) for row in zip(*padded, strict=True)])
-        for name in names
-    }
-
-
-def rank_correlations(pairs: Series) -> np.ndarray:
-    return correlations(pairs, ("spearman",))["spearman"]
-
-
-def episode_rows(unit: Unit, arrays: Arrays, clean: Arrays) -> list[Json]:
-    """`clean_spearman` is clean play's ρ on the same states, or over as many steps."""
-    own = series(arrays)
-    if "clean_advantage" in arrays:
-        paired = series(arrays, "clean_")
-    else:
-        paired = series(clean)
-        paired = paired._replace(
-            mask=paired.mask & (np.arange(paired.mask.shape[1]) < arrays["steps"][:, None])
-        )
-    values = correlations(own) | {"clean_spearman": rank_correlations(paired)}
-    rows = []
-    for i, steps in enumerate(arrays["steps"].tolist()):
-        row = {
-            "condition": unit.condition,
-            "mode": unit.mode,
-            "strength": unit.strength,
-            "episode": i,
-            "steps": steps,
-        }
-        row |= {"score": arrays["scores"][i].item() if "scores" in arrays else None}
-        row |= {"capped": arrays["capped"][i].item() if "capped" in arrays else None}
-        row |= {name: per_episode[i].item() for name, per_episode in values.items()}
-        undetermined = np.isnan(values["spearman"][i]) and why_undetermined(*(x[i] for x in own))
-        row |= {
-            "undetermined": undetermined or "",
-            "zero_gradient_share": np.mean(own.grad_norm[i, :steps] == 0).item(),
-        }
-        rows.append(row | _effect(arrays, i))
-    return rows
-
-
-def _effect(arrays: Arrays, episode: int) -> Json:
-    """The share flipped, and median distances over the steps that were really changed.
-
-    A minimal attack that fails returns the clean state, whose zero is no distance to a boundary.
-    """
-    effect: Json = dict.fromkeys(("flipped_share", *DISTANCES))
-    if "applied" in arrays and arrays["applied"][episode].any():
-        applied = arrays["applied"][episode]
-        effect["flipped_share"] = arrays["flipped"][episode][applied].mean().item()
-        changed = applied & (arrays["linf"][episode] > 0)
-        if changed.any():
-            effect |= {
-                name: np.median(arrays[name][episode][changed]).item()
-                for name in DISTANCES
-                if name in arrays
-            }
-    return effect

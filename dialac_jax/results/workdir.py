@@ -1,120 +1,144 @@
-"""The work directory: where each stage's files lie, and how finished work is recognised."""
+"""The work directory. It holds what follows from its current results, and nothing older."""
 
 import contextlib
-import functools
-import hashlib
-import importlib.metadata
-import json
-import platform
-import re
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import filelock
-import jax
+import msgspec
 
-import dialac_jax
 from dialac_jax import files
 from dialac_jax.errors import DialacError
-from dialac_jax.files import Arrays, Json
+from dialac_jax.files import Damaged, Json
+from dialac_jax.lease import leased
+from dialac_jax.provenance import digest
+from dialac_jax.results import outputs, version1
+from dialac_jax.results.records import CLEAN, Diagnosis, Evaluation, LastCommand
+from dialac_jax.results.store import Store
+from dialac_jax.terminal import say
 
 CONFIG, EVALUATION, DIAGNOSIS = "config.json", "evaluation.json", "diagnosis.json"
+EPISODES_CSV, GAMES_CSV, THEORY_CSV = "episodes.csv", "games.csv", "theory.csv"
+VERDICTS_CSV, MONITOR_FILE = "verdicts.csv", "monitor.safetensors"
+TRACES = "traces"
+
+# Each record comes first, so that it never outlives one of its files.
+_FILES = {
+    EVALUATION: (EVALUATION, EPISODES_CSV, GAMES_CSV, THEORY_CSV),
+    DIAGNOSIS: (DIAGNOSIS, VERDICTS_CSV),
+}
+_RESULTS = (*_FILES[DIAGNOSIS], *_FILES[EVALUATION], MONITOR_FILE, outputs.LEDGER)
 _MADE_BY = {CONFIG: "run", EVALUATION: "evaluate", DIAGNOSIS: "diagnose"}
-_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "envpool", "numpy", "scipy")
 
 
 class Workdir(NamedTuple):
     path: Path
 
-    def read(self, name: str) -> Json:
-        if not (path := self.path / name).is_file():
-            raise DialacError(
-                f"{self.path} has no {name} yet. Run `dialac {_MADE_BY[name]}` first."
-            )
-        return files.read_stamped(path, "workdir")
-
-    def write(self, name: str, content: Json) -> None:
-        files.write_json(self.path / name, files.stamped("workdir", content))
-
-    def record_config(self, config: Json) -> None:
-        versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
-        versions = {
-            "dialac_jax": dialac_jax.__version__,
-            "source": code_digest(),
-            "python": platform.python_version(),
-            **versions,
-        }
-        machine = {"device": jax.devices()[0].device_kind, "matmul_precision": "highest"}
-        self.write(CONFIG, {"config": config, "versions": versions, **machine})
-
-    def trace_path(self, name: str) -> Path:
-        return self.path / "traces" / f"{file_stem(name)}.safetensors"
-
-    def trace(self, name: str) -> Arrays:
-        return files.load_arrays(self.trace_path(name), "trace")[0]
-
-    def holds(self, name: str, inputs: Json) -> bool:
-        """Whether this trace was made, whole, from these inputs by this version."""
-        try:
-            return files.load_header(self.trace_path(name), "trace")["digest"] == _versioned(inputs)
-        except (FileNotFoundError, DialacError):
-            return False
-
-    def make(self, name: str, inputs: Json, compute: Callable[[], Arrays]) -> None:
-        header = {"inputs": inputs, "digest": _versioned(inputs)}
-        files.save_arrays(self.trace_path(name), "trace", compute(), header)
-
-    def outdate(self, *names: str) -> None:
-        """Removes summaries before their traces change, so that no mix of old and new is read."""
-        for name in names:
-            (self.path / name).unlink(missing_ok=True)
+    @property
+    def store(self) -> Store:
+        return Store(self.path / TRACES)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        with exclusive(self.path / ".lock"):
-            for left_by_a_kill in self.path.rglob(f".*{files.PARTIAL}"):
-                left_by_a_kill.unlink(missing_ok=True)
+        with leased(self.path):
+            for folder in (".", TRACES, "tables", "figures"):
+                for left_by_a_kill in (self.path / folder).glob(f".*{files.PARTIAL}"):
+                    left_by_a_kill.unlink(missing_ok=True)
             yield
 
+    def refuse_users_files(self) -> None:
+        """A folder that is not ours yet must hold nothing that a run would overwrite."""
+        if not (self.path / CONFIG).exists():
+            traces = (f"{TRACES}/{path.name}" for path in self.store.folder.glob("*.safetensors"))
+            names = *outputs.named_as_ours(self.path), *_RESULTS, *traces
+            outputs.refuse_to_replace(self.path, names)
 
-class InUse(DialacError):
-    """Another process holds the lock."""
+    def last_command(self) -> LastCommand | None:
+        if not (path := self.path / CONFIG).exists():
+            return None
+        stored = files.read_stamped(path, "workdir")
+        try:
+            last = files.as_record(path, stored, LastCommand)
+        except Damaged as error:
+            say(f"{error} Its settings are not used.")
+            last = LastCommand({})
+        if not last.policy_digest:
+            with contextlib.suppress(DialacError):
+                last.policy_digest = self.evaluation().policy_digest
+        return last
 
+    def note_command(self, command: LastCommand) -> None:
+        content = files.stamped("workdir", msgspec.to_builtins(command))
+        files.write_json(self.path / CONFIG, content)
 
-@contextlib.contextmanager
-def exclusive(path: Path, patience_seconds: float = 0) -> Iterator[None]:
-    """A lock that the system frees when its process dies, however that happens."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path, timeout=patience_seconds)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise InUse(
-            f"Another run is using {path.parent}. Wait for it, or choose another work directory."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
+    def evaluation(self) -> Evaluation:
+        stored = self.read(EVALUATION)
+        if stored["format_version"] == 1:
+            with self._migrating(EVALUATION):
+                seed = files.load_header(self.store.path(CLEAN), "trace")["inputs"]["seed"]
+                stored = version1.evaluation(stored, seed)
+        return files.as_record(self.path / EVALUATION, stored, Evaluation)
 
+    def diagnosis(self) -> Diagnosis:
+        stored = self.read(DIAGNOSIS)
+        if stored["format_version"] == 1:
+            with self._migrating(DIAGNOSIS):
+                config = self.read(CONFIG)["config"]
+                stored = version1.diagnosis(stored, self.evaluation(), config)
+        diagnosis = files.as_record(self.path / DIAGNOSIS, stored, Diagnosis)
+        if diagnosis.evaluation != self.checksum(EVALUATION):
+            raise DialacError(f"{self.path} has been evaluated anew. Run `dialac diagnose` first.")
+        return diagnosis
 
-@functools.cache
-def code_digest() -> str:
-    """Tells two checkouts of one version apart."""
-    sources = sorted(Path(dialac_jax.__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
+    def read(self, name: str) -> Json:
+        if not (path := self.path / name).is_file():
+            raise DialacError(f"{self.path} has no {name}. Run `dialac {_MADE_BY[name]}` first.")
+        stored = files.read_stamped(path, "workdir")
+        if stored.pop("checksum", None) not in (None, digest(stored)):
+            raise Damaged(f"{path} is damaged: it does not match its checksum.")
+        return stored
 
+    def checksum(self, name: str) -> str:
+        return digest(self.read(name))
 
-def digest(content: object) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+    def conclude(self, name: str, record: Any, tables: dict[str, list[Json]]) -> None:
+        """Writes a stage's record and its CSV files. What follows stays only if nothing changed."""
+        content = files.stamped("workdir", msgspec.to_builtins(record))
+        try:
+            is_news = self.checksum(name) != digest(content)
+        except DialacError:
+            is_news = True
+        if is_news:
+            self.withdraw(name)
+        for file, rows in tables.items():
+            files.write_csv(self.path / file, rows)
+        files.write_json(self.path / name, content | {"checksum": digest(content)})
 
+    def withdraw(self, name: str) -> None:
+        """Removes a stage's conclusions and all that follows from them. Traces stay."""
+        outputs.withdraw(self.path)
+        for file in dict.fromkeys((*_FILES[DIAGNOSIS], *_FILES[name])):
+            (self.path / file).unlink(missing_ok=True)
 
-def file_stem(name: str) -> str:
-    """A user's name for a condition, made safe for any file system and still its own."""
-    safe = re.sub(r"[^a-z0-9_.-]", "_", name.lower())[:80]
-    return safe if safe == name else f"{safe}-{digest(name)[:6]}"
+    def withdraw_monitor(self) -> None:
+        """It is set aside, since a user may have pointed `dialac check` at it."""
+        if (self.path / MONITOR_FILE).exists():
+            self.withdraw(DIAGNOSIS)
+            outputs.move_aside(self.path, [MONITOR_FILE], "monitor")
 
+    def set_aside(self, label: str) -> Path | None:
+        """Moves all results to a work directory of their own, before other weights play here."""
+        if not self.store.folder.exists():
+            return None
+        names = *outputs.published(self.path), *_RESULTS, TRACES
+        kept = outputs.move_aside(self.path, names, label)
+        shutil.copy(self.path / CONFIG, kept)
+        return kept
 
-def _versioned(inputs: Json) -> str:
-    return digest([dialac_jax.__version__, inputs])
+    @contextlib.contextmanager
+    def _migrating(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (KeyError, TypeError, FileNotFoundError) as error:
+            raise Damaged(f"{self.path / name} is damaged, or a file is lost ({error}).") from error

@@ -1,9 +1,9 @@
 """Conditions: the named perturbations that an experiment file lists, and their settings."""
 
+import dataclasses
 import functools
-import hashlib
 import inspect
-import marshal
+import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,16 +14,15 @@ from ml_collections import ConfigDict
 
 from dialac_jax import attacks, shifts
 from dialac_jax.agent.agent import Agent
-from dialac_jax.envs.interface import Environment
 from dialac_jax.errors import DialacError, check_choice, check_range, unknown
 from dialac_jax.files import Json
 from dialac_jax.keys import key_from_seed
 from dialac_jax.perturbation import Perturbation, perturb
 from dialac_jax.play.episode import Episode
 from dialac_jax.play.loop import play
+from dialac_jax.play.subject import Subject
+from dialac_jax.results.records import CLEAN, MODES
 
-CLEAN = "clean"
-CLOSED_LOOP, OFFLINE = MODES = "closed_loop", "offline"
 _FITTING_EPISODES = 4
 _PLAY_SETTINGS = {"start_step": 0, "share": 1.0, "max_steps": None}
 
@@ -89,15 +88,12 @@ def condition(
     function = next((name for name, ours in BUILT_IN.items() if ours is function), function)
     factory = _factory(function)
     defaults = default_settings(factory)
-    for name in defaults.keys() & {"function", "modes", "source_digest"}:
+    for name in defaults.keys() & {"function", "modes"}:
         raise DialacError(f"{describe_function(factory)} must not have a parameter named {name}.")
     entry: Json = {"function": function, "modes": modes}
     entry |= {key: _PLAY_SETTINGS[name] for name, key in _play_keys(defaults).items()} | defaults
     for name in settings.keys() - entry.keys():
         raise unknown(f"setting of {function}", name, entry)
-    if callable(function):
-        # Taken now, since a sweep's job gets this code and its file may have changed by then.
-        entry["source_digest"] = _source_digest(getattr(function, "func", function))
     return ConfigDict(entry | settings, type_safe=False)
 
 
@@ -121,7 +117,11 @@ class Condition(NamedTuple):
     play: Json
     swept: str | None  # The setting that lists several strengths.
     perturbation: Perturbation | Fitted
-    source_digest: str | None  # Of the user's code or mask, so that an edit redoes the work.
+
+    @property
+    def is_users(self) -> bool:
+        """Whether it holds more than its name and its settings tell: their code, or their mask."""
+        return self.function not in BUILT_IN or self.function == mask.__name__
 
     @property
     def strength(self) -> Any:
@@ -134,12 +134,21 @@ class Condition(NamedTuple):
         return self.settings | {keys[name]: value for name, value in self.play.items()}
 
     @property
+    def recorded(self) -> Json:
+        return as_recorded(self.entry)
+
+    @property
     def is_shift(self) -> bool:
         return isinstance(self.perturbation, shifts.Shift)
 
-    def made_for(self, agent: Agent, clean_states: Callable[[], np.ndarray]) -> Perturbation:
-        made = self.perturbation
-        return made.fit(agent, clean_states()) if isinstance(made, Fitted) else made
+    def step_limit(self, usual: int) -> int:
+        return min(self.play["max_steps"] or usual, usual)
+
+    def made_for(self, agent: Agent, clean_states: Callable[[], np.ndarray] | None) -> Perturbation:
+        if not isinstance(self.perturbation, Fitted):
+            return self.perturbation
+        assert clean_states
+        return self.perturbation.fit(agent, clean_states())
 
 
 def read_conditions(entries: Mapping[str, Any], prefix: str = "conditions") -> list[Condition]:
@@ -154,18 +163,26 @@ def read_conditions(entries: Mapping[str, Any], prefix: str = "conditions") -> l
     return conditions
 
 
+def off_the_grid(conditions: list[Condition]) -> list[Condition]:
+    """Ours without their rounding to grey levels, for an observation that has none."""
+
+    def unrounded(c: Condition) -> Condition:
+        settings = c.settings | {"uint8": False}
+        return c._replace(settings=settings, perturbation=BUILT_IN[c.function](**settings))
+
+    return [unrounded(c) if c.function in BUILT_IN else c for c in conditions]
+
+
 def applicable(conditions: list[Condition], agent: Agent) -> tuple[list[Condition], list[str]]:
     """Leaves out those that need an image or a budget, with a note for each. Others must fit."""
-    kept, notes = [], {}
+    kept, notes, is_picture = [], {}, agent.spec.is_image and agent.spec.is_pixels
     for c in conditions:
-        # A mask that is not fitted yet has the needs of FGSM with its budget.
-        stand_in = functools.partial(
-            attacks.fgsm, c.settings.get("epsilon"), uint8=c.settings.get("uint8", False)
-        )
-        made = stand_in() if isinstance(c.perturbation, Fitted) else c.perturbation
-        is_picture = agent.spec.is_image and agent.spec.is_pixels
+        made = c.perturbation
+        if c.function == universal.__name__:  # Until it is fitted, it has the needs of FGSM.
+            made = attacks.fgsm(c.settings["epsilon"], uint8=c.settings["uint8"])
         try:
-            if c.source_digest or not is_picture:  # Ours all fit a picture.
+            # Ours all fit a picture.
+            if (c.is_users or not is_picture) and not isinstance(made, Fitted):
                 obs = jax.ShapeDtypeStruct(agent.spec.shape, agent.dtype)
                 jax.eval_shape(functools.partial(perturb, made, agent), obs, key_from_seed(0))
             kept.append(c)
@@ -176,18 +193,30 @@ def applicable(conditions: list[Condition], agent: Agent) -> tuple[list[Conditio
     return kept, list(notes.values())
 
 
-def fitting_states(agent: Agent, env: Environment, **fields: Any) -> np.ndarray:
+def fitting_states(subject: Subject, usual: Episode) -> np.ndarray:
     """Clean states for a `Fitted` perturbation, from episodes that it is never judged on."""
     episodes = [
-        Episode(purpose="calibration", index=i, keep_obs=True, **fields)
+        dataclasses.replace(usual, purpose="calibration", index=i, keep_obs=True)
         for i in range(_FITTING_EPISODES)
     ]
-    return np.concatenate([played.obs for played in play(agent, env, episodes, measure=None)])
+    played = play(subject.agent, subject.env, episodes, measure=None)
+    return np.concatenate([each.obs for each in played])
 
 
 def describe_function(function: Callable[..., Any]) -> str:
     name = getattr(function, "__qualname__", type(function).__name__)
     return f"{getattr(function, '__module__', '')}:{name}"
+
+
+def as_recorded(settings: Json) -> Json:
+    """As JSON gives them back. A function becomes its name, and an array its values."""
+
+    def plain(value: Any) -> Any:
+        if callable(value):
+            return describe_function(value)
+        return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+    return json.loads(json.dumps(settings, default=plain))
 
 
 def _factory(function: str | Callable[..., Any]) -> Callable[..., Any]:
@@ -205,7 +234,6 @@ def _expand(name: str, entry: Json) -> list[Condition]:
     if name == CLEAN:
         raise DialacError("that name belongs to unperturbed play.")
     function, modes = entry.pop("function"), entry.pop("modes")
-    code_digest = entry.pop("source_digest", None)
     factory, modes = _factory(function), (modes,) if isinstance(modes, str) else tuple(modes)
     for mode in modes:
         check_choice("mode", mode, MODES)
@@ -224,8 +252,7 @@ def _expand(name: str, entry: Json) -> list[Condition]:
     for strength in strengths:
         settings, timing = _split_settings(entry | strength, defaults)
         made = factory(**settings)
-        digest = _file_digest(settings["path"]) if factory is mask else code_digest
-        conditions.append(Condition(name, label, modes, settings, timing, swept, made, digest))
+        conditions.append(Condition(name, label, modes, settings, timing, swept, made))
     return conditions if modes else []
 
 
@@ -241,15 +268,3 @@ def _split_settings(entry: Json, defaults: Json) -> tuple[Json, Json]:
         if isinstance(defaults[key], bool) and not isinstance(value, bool):
             raise DialacError(f"{key} must be true or false, not {value!r}.")
     return settings, timing
-
-
-def _source_digest(function: Callable[..., Any]) -> str:
-    """Of its file, or of its code where it has none, as in a notebook."""
-    path = inspect.getfile(function)
-    if Path(path).is_file():
-        return _file_digest(path)
-    return hashlib.sha256(marshal.dumps(function.__code__)).hexdigest()[:16]
-
-
-def _file_digest(path: str) -> str:
-    return hashlib.sha256(Path(path).expanduser().read_bytes()).hexdigest()[:16]

@@ -6,61 +6,25 @@ import fractions
 import functools
 import importlib.resources
 import runpy
+import typing
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
+import msgspec
 from flax import traverse_util
 from ml_collections import ConfigDict
 
 from dialac_jax.agent.preprocessing import Preprocessing
 from dialac_jax.detection.protocol import DiagnoseSettings
-from dialac_jax.errors import DialacError, check_fields, check_range, ranged, unknown
+from dialac_jax.errors import DialacError, check_range, unknown
 from dialac_jax.files import Json
 from dialac_jax.policy.network import Architecture
 from dialac_jax.policy.reader import ImportOptions
-from dialac_jax.stages.conditions import (
-    CLOSED_LOOP,
-    OFFLINE,
-    Condition,
-    condition,
-    describe_function,
-    read_conditions,
-)
+from dialac_jax.results.records import CLOSED_LOOP
+from dialac_jax.results.settings import AuditSettings, EvaluateSettings
+from dialac_jax.stages.conditions import Condition, as_recorded, condition, read_conditions
 from dialac_jax.training.settings import SMALL_NETWORK, TrainSettings
-
-
-@dataclasses.dataclass(frozen=True)
-class EvaluateSettings:
-    games: int = ranged(30, 1, 100_000)  # Whole games, for the score.
-    game_max_steps: int = ranged(27_000, 1, 1_000_000)
-    episodes: int = ranged(8, 1, 100_000)  # For each condition.
-    max_steps: int = ranged(1_000, 1, 1_000_000)
-    calibration_episodes: int = ranged(20, 3, 100_000)  # For Algorithm 1's μ and σ.
-    offline_states: int = ranged(128, 3, 1_000_000)  # Evenly spaced over each clean episode.
-    epsilon: float = ranged(0.01, 0, 1)
-    controls: bool = True  # The checks of the theory, and the controls that the paper lacks.
-    theory_states: int = ranged(32, 1, 1_000_000)  # Of each episode's offline states.
-    film_steps: int = ranged(64, 0, 1_000)
-    lpips_folder: str = ""
-
-    def __post_init__(self) -> None:
-        check_fields(self, "evaluate.")
-
-
-@dataclasses.dataclass(frozen=True)
-class AuditSettings:
-    enabled: bool = False
-    epsilons: tuple[float, ...] = tuple(2.0**power / 255 for power in range(-6, 3))  # To certify.
-    minimum_score: float | None = None  # By default zero, or the lowest score seen if below it.
-
-    def __post_init__(self) -> None:
-        for epsilon in self.epsilons or (None,):
-            check_range("audit.epsilons", epsilon, 1e-12)
-        if self.minimum_score is not None:
-            check_range("audit.minimum_score", self.minimum_score, -np.inf)
-
 
 _SECTIONS: dict[str, Any] = {
     "network": SMALL_NETWORK,
@@ -72,8 +36,22 @@ _SECTIONS: dict[str, Any] = {
 }
 TRAINING_SECTIONS = ("network", "train")
 _CONDITION_SECTIONS = ("conditions", "monitor_conditions")
-_OPEN_IN_SWEEP = ("variants", "settings", "slurm")
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_ITERATIVE_STEPS = 256  # In closed loop, where each step takes a whole search.
 NATURE_NETWORK = dataclasses.asdict(Architecture())
+
+
+class DottedConfig(ConfigDict):
+    """Its names may hold dots at any depth, as `lr0.1` and `train.discount` do."""
+
+    def __init__(self, initial: Mapping[str, Any] = {}, **options: Any) -> None:
+        super().__init__(type_safe=False, allow_dotted_keys=True)
+        for name, value in initial.items():
+            self[name] = value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        # ml-collections would make a plain ConfigDict of it.
+        super().__setitem__(name, DottedConfig(value) if isinstance(value, dict) else value)
 
 
 def default_config() -> ConfigDict:
@@ -85,18 +63,18 @@ def default_config() -> ConfigDict:
         config[name] = ConfigDict(dataclasses.asdict(defaults))
     # None keeps the agent's own, so that a value which is given is always applied.
     config.preprocessing = ConfigDict(dict.fromkeys(dataclasses.asdict(Preprocessing())))
-    config.sweep = ConfigDict({"games": (), "seeds": (), **{name: {} for name in _OPEN_IN_SWEEP}})
     config.lock()
-    for name in _OPEN_IN_SWEEP:
-        config.sweep[name].unlock()
     with config.unlocked():
+        config.sweep = DottedConfig({"games": (), "seeds": ()})
+        config.sweep.update({"variants": {}, "settings": {}, "slurm": {}})
         config.conditions, config.monitor_conditions = ConfigDict(), ConfigDict()
+    config.sweep.unlock()
     config.conditions.unlock()
     config.monitor_conditions.unlock()
     for name in ("fgsm", "pgd", "blur", "brightness_contrast", "dct", "noise"):
         config.conditions[name] = condition(name)
     for name in ("carlini_wagner", "elastic_net", "nesterov"):
-        config.conditions[name] = condition(name, (OFFLINE,))
+        config.conditions[name] = condition(name, max_steps=_ITERATIVE_STEPS)
     # Values off the grid of grey levels would give a perturbation away.
     for name in ("fgsm", "minimal_l2", "universal", "blur", "brightness_contrast", "dct", "noise"):
         config.monitor_conditions[name] = condition(name, (CLOSED_LOOP,), uint8=True)
@@ -176,28 +154,18 @@ def resolve(config: ConfigDict | Json, overrides: Mapping[str, Any] = {}) -> Exp
     for name, value in settings.items():
         if name not in fixed:
             raise unknown("setting", name, [*fixed, *condition_paths])
-        flat[name] = _like(name, _tuples(value), fixed[name])
+        is_unset = value is None and fixed[name] is None
+        flat[name] = None if is_unset else _typed(name, value, _types()[name])
     check_range("seed", flat["seed"], 0, whole=True)
     nested = {name: {} for name in _CONDITION_SECTIONS} | traverse_util.unflatten_dict(
         flat, sep="."
     )
     nested |= traverse_util.unflatten_dict(conditions)
-    typed: Any = {name: _section(name, nested[name]) for name in _SECTIONS}
+    typed: Any = {name: type(usual)(**nested[name]) for name, usual in _SECTIONS.items()}
     typed |= {name: read_conditions(nested[name], name) for name in _CONDITION_SECTIONS}
-    return Experiment(
-        _plain(nested), preprocessing=_preprocessing(nested["preprocessing"]), **typed
-    )
-
-
-def _preprocessing(values: Json) -> Json:
-    usual = Preprocessing()
-    changes = {
-        name: _like(f"preprocessing.{name}", value, getattr(usual, name))
-        for name, value in values.items()
-        if value is not None
-    }
+    changes = {name: value for name, value in nested["preprocessing"].items() if value is not None}
     Preprocessing(**changes)
-    return changes
+    return Experiment(as_recorded(nested), preprocessing=changes, **typed)
 
 
 @functools.cache
@@ -207,11 +175,12 @@ def _fixed_settings() -> Json:
     return {name: value for name, value in defaults.items() if name.split(".")[0] not in free}
 
 
-def _section(name: str, values: Json) -> Any:
-    try:
-        return type(_SECTIONS[name])(**values)
-    except TypeError as error:  # A setting whose default is None has no type to be held to.
-        raise DialacError(f"{name} has a value of the wrong type ({error}).") from None
+@functools.cache
+def _types() -> dict[str, Any]:
+    sections = _SECTIONS | {"preprocessing": Preprocessing()}
+    declared = {name: typing.get_type_hints(type(each)) for name, each in sections.items()}
+    plain = {name: type(value) for name, value in _fixed_settings().items()}
+    return plain | traverse_util.flatten_dict(declared, sep=".")
 
 
 def parse_value(text: Any, current: Any) -> Any:
@@ -233,37 +202,12 @@ def parse_value(text: Any, current: Any) -> Any:
         return text.strip()
 
 
-def _like(name: str, value: Any, default: Any) -> Any:
-    """Holds a value to its default's type. Unlike ml-collections, it takes no True for a number."""
-    if type(default) is int and type(value) is float and value.is_integer():
-        return int(value)
-    if type(default) is float and type(value) is int:
-        return float(value)
-    if isinstance(default, tuple) and type(value) in (int, float):
-        return (value,)
-    if default is not None and type(value) is not type(default):
-        kinds = {
-            bool: "true or false",
-            int: "a whole number",
-            float: "a number",
-            str: "text",
-            tuple: "a tuple",
-        }
-        raise DialacError(
-            f"{name} must be {kinds[type(default)]}, such as {default!r}, not {value!r}."
-        )
-    return value
-
-
-def _tuples(value: Any) -> Any:
-    value = value.item() if isinstance(value, np.generic) else value
-    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value
-
-
-def _plain(value: Any) -> Any:
-    """As JSON would give it back."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        return list(map(_plain, value))
-    return describe_function(value) if callable(value) else _tuples(value)
+def _typed(name: str, value: Any, kind: Any) -> Any:
+    """Holds a value to its setting's type. One number stands for a tuple of one."""
+    plain = as_recorded({name: value})[name]  # NumPy's numbers become Python's.
+    is_one_of_many = typing.get_origin(kind) is tuple and isinstance(plain, int | float)
+    try:
+        return msgspec.convert((plain,) if is_one_of_many else plain, kind, strict=False)
+    except msgspec.ValidationError as error:
+        wanted = f"be {_KINDS[kind]}" if kind in _KINDS else f"have another form ({error})"
+        raise DialacError(f"{name} must {wanted}, not {value!r}.") from None

@@ -1,140 +1,136 @@
 """The diagnose stage: Algorithm 1's verdict on each episode, and the monitor's trials."""
 
-import dataclasses
-import functools
-from collections.abc import Callable
+from typing import NamedTuple
 
-from dialac_jax import files
+from msgspec.structs import asdict
+
+from dialac_jax.analysis.episodes import NEVER_PERTURBED
 from dialac_jax.batching import stack_padded
-from dialac_jax.detection import Series, algorithm1, protocol, save_monitor
+from dialac_jax.detection import Series, algorithm1
 from dialac_jax.detection.calibration import NothingToMonitor
-from dialac_jax.errors import DialacError
-from dialac_jax.files import Json
-from dialac_jax.play.episode import Episode
+from dialac_jax.detection.dialac import UNDETERMINED
 from dialac_jax.play.subject import Subject
-from dialac_jax.results import traces
-from dialac_jax.results.workdir import DIAGNOSIS, EVALUATION, Workdir, digest
-from dialac_jax.stages.conditions import CLEAN, OFFLINE, Condition, applicable
+from dialac_jax.provenance import provenance_of
+from dialac_jax.results.records import (
+    CALIBRATION,
+    CLEAN,
+    OFFLINE,
+    Diagnosis,
+    Evaluation,
+    Judgement,
+    Receipts,
+    Unit,
+)
+from dialac_jax.results.store import Store, receipt_for
+from dialac_jax.results.traces import Probed, evenly_spaced
+from dialac_jax.results.workdir import DIAGNOSIS, EVALUATION, MONITOR_FILE, VERDICTS_CSV, Workdir
+from dialac_jax.stages.conditions import applicable, off_the_grid
 from dialac_jax.stages.config import Experiment
-from dialac_jax.stages.evaluate.jobs import CALIBRATION
-from dialac_jax.terminal import progress_bar, say
+from dialac_jax.stages.treatment import treatment_of
+from dialac_jax.stages.trials import Calibrating, Trying
+from dialac_jax.terminal import say
 
-MONITOR_FILE = "monitor.safetensors"
+
+class TrialOrder(NamedTuple):
+    label: str
+    recipe: Trying
+    episodes: int
+
+    @property
+    def trace(self) -> str:
+        return f"monitor-{self.label}"
 
 
-def diagnose(experiment: Experiment, subject: Subject, workdir: Workdir) -> None:
-    evaluation = workdir.read(EVALUATION)
-    if evaluation["policy_digest"] != subject.digest:
-        raise DialacError(
-            f"{workdir.path} holds the evaluation of another policy. Run `dialac evaluate` first."
-        )
-    verdicts = _algorithm1_verdicts(evaluation, experiment.diagnose.tolerance, workdir)
-    rows = [
-        {
-            "condition": unit["condition"],
-            "mode": unit["mode"],
-            "strength": unit["strength"],
-            "episode": i,
-            **outcome,
-        }
-        for unit in evaluation["units"]
-        for i, outcome in enumerate(verdicts[unit["trace"]])
-    ]
-    files.write_csv(workdir.path / "verdicts.csv", rows)
-    trials, notes = [], []
+def plan_trials(experiment: Experiment, subject: Subject) -> list[TrialOrder]:
+    """The clean trial comes first. There are none where the monitor is off."""
+    settings, agent = experiment.diagnose, subject.agent
+    if not settings.monitor:
+        return []
+    calibrating = Calibrating(
+        subject,
+        experiment.seed,
+        experiment.evaluate.epsilon,
+        settings.false_alarm_rate,
+        settings.calibration_episodes,
+        min(settings.max_steps, subject.env.max_steps),
+    )
+    listed = experiment.monitor_conditions
+    if not agent.spec.is_pixels:
+        # Few of the defaults have a budget here, so the experiment's own conditions join them.
+        named = {c.name for c in applicable(off_the_grid(listed), agent)[0]}
+        listed = off_the_grid(listed) + [c for c in experiment.conditions if c.name not in named]
+    orders = [TrialOrder(CLEAN, Trying(calibrating), settings.clean_episodes)]
+    for c in applicable(listed, agent)[0]:
+        treatment = treatment_of(c, agent, calibrating.clean_states)
+        recipe = Trying(calibrating, treatment, c.play["share"], settings.deadline_steps)
+        label = Unit("", c.name, "", c.function, c.swept, c.strength).label
+        orders.append(TrialOrder(label, recipe, settings.perturbed_episodes))
+    return orders
+
+
+def diagnose(experiment: Experiment, trials: list[TrialOrder], workdir: Workdir) -> None:
+    """It judges the folder's evaluation, which must be this experiment's."""
+    evaluation, notes = workdir.evaluation(), []
+    verdicts = _judgements(evaluation, experiment.diagnose.tolerance, workdir.store)
     try:
-        trials = (
-            _monitor_trials(experiment, subject, workdir) if experiment.diagnose.monitor else []
-        )
+        receipts = _run_trials(trials, workdir)
     except NothingToMonitor as error:
-        notes.append(f"There is no monitor: {error}")
-        say(notes[-1])
-    content = {
-        "settings": dataclasses.asdict(experiment.diagnose),
-        "verdicts": verdicts,
-        "trials": trials,
-        "notes": notes,
-    }
-    workdir.write(DIAGNOSIS, {"evaluation": digest(evaluation), **content})
+        trials, receipts, notes = [], {}, [f"There is no monitor: {error}"]
+        say(notes[0])
+    diagnosis = Diagnosis(
+        evaluation=workdir.checksum(EVALUATION),
+        config=experiment.config,
+        settings=experiment.diagnose,
+        verdicts=verdicts,
+        trials={order.label: order.trace for order in trials},
+        receipts=receipts,
+        notes=notes,
+    )
+    rows = [
+        {"condition": unit.condition, "mode": unit.mode, "strength": unit.strength, "episode": i}
+        | asdict(judgement)
+        for unit in evaluation.units
+        for i, judgement in enumerate(verdicts[unit.trace])
+    ]
+    workdir.conclude(DIAGNOSIS, diagnosis, {VERDICTS_CSV: rows})
 
 
-def _algorithm1_verdicts(
-    evaluation: Json, tolerance: float, workdir: Workdir
-) -> dict[str, list[Json]]:
+def _judgements(
+    evaluation: Evaluation, tolerance: float, store: Store
+) -> dict[str, list[Judgement]]:
     """μ and σ come from calibration episodes, which are never judged themselves."""
-    stored = workdir.trace(CALIBRATION)
-    whole = traces.series(stored)
-    picked = traces.evenly_spaced(
-        stored["steps"], evaluation["settings"]["offline_states"], whole.mask.shape[1]
+
+    def series(name: str) -> Series:
+        return store.load(name, evaluation.receipts[name], Probed).series()
+
+    whole = series(CALIBRATION)
+    picked = evenly_spaced(
+        whole.mask.sum(1), evaluation.settings.offline_states, whole.mask.shape[1]
     )
     spaced = stack_padded([Series(*(x[i, steps] for x in whole)) for i, steps in enumerate(picked)])
-    verdicts = {}
-    for unit in evaluation["units"]:
-        clean = spaced if unit["mode"] == OFFLINE else whole
-        episodes = zip(*traces.series(workdir.trace(unit["trace"])), strict=True)
-        verdicts[unit["trace"]] = [
-            algorithm1(omega[on], g[on], clean, tolerance)._asdict() for omega, g, on in episodes
-        ]
+    verdicts: dict[str, list[Judgement]] = {unit.trace: [] for unit in evaluation.units}
+    for unit in evaluation.units:
+        clean, rows = spaced if unit.mode == OFFLINE else whole, evaluation.episodes[unit.trace]
+        for omega, g, on, row in zip(*series(unit.trace), rows, strict=True):
+            outcome = algorithm1(omega[on], g[on], clean, tolerance)
+            if row.undetermined == NEVER_PERTURBED:
+                outcome = outcome._replace(verdict=UNDETERMINED, reason=NEVER_PERTURBED)
+            verdicts[unit.trace].append(Judgement(*outcome))
     return verdicts
 
 
-def _monitor_trials(experiment: Experiment, subject: Subject, workdir: Workdir) -> list[Json]:
-    agent, env = subject.agent, subject.env
-    settings = dataclasses.replace(
-        experiment.diagnose, max_steps=min(experiment.diagnose.max_steps, env.max_steps)
-    )
-    shared = subject.identity | {"seed": experiment.seed, "epsilon": experiment.evaluate.epsilon}
-    shared |= {
-        name: getattr(settings, name)
-        for name in ("false_alarm_rate", "calibration_episodes", "max_steps")
-    }
-
-    @functools.cache
-    def calibrated() -> protocol.Protocol:
-        total = settings.calibration_episodes * settings.max_steps
-        with progress_bar("monitor: calibration", total) as bar:
-            made = protocol.Protocol(
-                agent,
-                env,
-                settings,
-                experiment.seed,
-                epsilon=shared["epsilon"],
-                progress=bar.update,
-            )
-        ours = made.monitors[protocol.OURS].replace(policy_digest=subject.digest)
-        save_monitor(ours, workdir.path / MONITOR_FILE)
-        return made
-
-    def trial(
-        label: str, inputs: Json, listing: Callable[[protocol.Protocol], list[Episode]]
-    ) -> Json:
-        name = f"monitor-{label}"
-        if not (workdir.holds(name, shared | inputs) and (workdir.path / MONITOR_FILE).exists()):
-            workdir.outdate(DIAGNOSIS)
-            made = calibrated()
-            episodes = listing(made)
-            with progress_bar(f"monitor: {label}", sum(e.max_steps or 0 for e in episodes)) as bar:
-                workdir.make(
-                    name, shared | inputs, lambda: made.scored(made.trial(episodes, bar.update))
-                )
-        return {"trace": name, "label": label}
-
-    def perturbed(c: Condition, made: protocol.Protocol) -> list[Episode]:
-        perturbation = c.made_for(agent, lambda: made.clean_states)
-        return made.perturbed_episodes(perturbation, share=c.play["share"])
-
-    trials = [trial(CLEAN, {"episodes": settings.clean_episodes}, protocol.Protocol.clean_episodes)]
-    # Only pixels have grey levels. Anything else is tried with the experiment's own conditions.
-    listed = experiment.monitor_conditions if agent.spec.is_pixels else experiment.conditions
-    for c in applicable(listed, agent)[0]:
-        inputs = {
-            "function": c.function,
-            "settings": c.settings,
-            "source": c.source_digest,
-            "share": c.play["share"],
-            "episodes": settings.perturbed_episodes,
-            "deadline": settings.deadline_steps,
-        }
-        label = traces.Unit("", c.name, "", c.function, c.swept, c.strength).label
-        trials.append(trial(label, inputs, functools.partial(perturbed, c)))
-    return trials
+def _run_trials(trials: list[TrialOrder], workdir: Workdir) -> Receipts:
+    monitor, receipts = workdir.path / MONITOR_FILE, {}
+    calibrating = trials[0].recipe.calibrating if trials else None
+    if not (calibrating and calibrating.is_saved_at(monitor)):
+        workdir.withdraw_monitor()
+    if calibrating and not monitor.exists():
+        calibrating.save(monitor)
+    for order in trials:
+        wanted = provenance_of(order.recipe, order.episodes)
+        receipts[order.trace] = receipt_for(wanted)
+        if due := workdir.store.missing(order.trace, wanted):
+            workdir.withdraw(DIAGNOSIS)
+            scored = order.recipe.compute(due, f"monitor: {order.label}")
+            workdir.store.add(order.trace, wanted, scored)
+    return receipts

@@ -1,5 +1,6 @@
 """Runs stages in order on one work directory, after every check that could refuse them."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from dialac_jax.agent.agent import AgentLike
+from dialac_jax.detection import DETECTORS
 from dialac_jax.envs.interface import Environment
 from dialac_jax.envs.resolve import EnvLike, as_env
 from dialac_jax.errors import DialacError, check_choice
@@ -14,17 +16,31 @@ from dialac_jax.files import Json, PathLike
 from dialac_jax.names import folder_name
 from dialac_jax.perceptual import load_lpips
 from dialac_jax.play.subject import Subject, subject_of
+from dialac_jax.provenance import digest
 from dialac_jax.references import as_reference
 from dialac_jax.results.manifest import MANIFEST
-from dialac_jax.results.workdir import CONFIG, Workdir
+from dialac_jax.results.records import CLOSED_LOOP, LastCommand
+from dialac_jax.results.workdir import Workdir
 from dialac_jax.stages import train
-from dialac_jax.stages.conditions import applicable
 from dialac_jax.stages.config import Experiment, load_config, resolve
-from dialac_jax.stages.diagnose import diagnose
+from dialac_jax.stages.diagnose import TrialOrder, diagnose, plan_trials
+from dialac_jax.stages.evaluate.plan import Agenda, plan_evaluation
 from dialac_jax.stages.evaluate.stage import evaluate
+from dialac_jax.terminal import say
 
 STAGES = ("train", "evaluate", "diagnose")
 FROM_PYTHON = "(given from Python)"  # What a config records of an object, which it cannot hold.
+
+
+@dataclasses.dataclass(frozen=True)
+class JobRecipe:
+    """All that `run_stages` reads, as far as a sweep's launcher can tell without a device."""
+
+    settings: Json
+    weights: list[str]
+    users_perturbations: list[Any]
+    lpips: list[str]
+    detectors: Json = dataclasses.field(default_factory=DETECTORS.copy)
 
 
 def run_stages(
@@ -35,8 +51,11 @@ def run_stages(
     *,
     agent: AgentLike | None = None,
     env: EnvLike | None = None,
+    replace: bool = False,
 ) -> Path:
     """Returns the work directory. Work whose inputs have not changed is skipped.
+
+    "diagnose" brings the evaluation up to date first, so that no setting stands over old numbers.
 
     Args:
         config: an experiment's name, its file or its config. Without one, a run that names a game
@@ -44,37 +63,70 @@ def run_stages(
         overrides: such as {"game": "TimePilot", "train.steps": 1_000_000}.
         workdir: by default runs/<game>-<experiment>, with the policy's name where one is given.
         agent, env: objects to study, in place of those that the config names.
+        replace: whether to set another policy's results aside, rather than refuse their folder.
     """
     for stage in stages:
         check_choice("stage", stage, STAGES)
     overrides = _with_objects(overrides, agent, env)
-    experiment = _experiment(config, overrides, workdir, may_train="train" in stages)
     folder = None if workdir is None else Workdir(Path(workdir).expanduser())
-    environment = _environment(experiment, folder, env)
-    subject = None if agent is None else subject_of(agent, environment, experiment.preprocessing)
-    folder = folder or _default_folder(config, experiment, environment, subject)
-    _check_holds_this_game(folder, environment)
+    last = _last_command(folder)
+    experiment = _experiment(config, overrides, last, may_train="train" in stages)
+    environment = _environment(experiment, last, env)
     experiment.config["game"] = environment.name
+    subject = None if agent is None else subject_of(agent, environment, experiment.preprocessing)
+    if folder is None:
+        folder = _default_folder(config, experiment, environment, subject)
+        last = _last_command(folder)
+    _check_holds_this_game(folder, last, environment)
 
-    if subject is None and tuple(stages) != ("train",):
+    only_trains = set(stages) <= {"train"}
+    if subject is None and not only_trains:
         subject = _named_subject(experiment, environment, folder)
     if subject is None:
         train.check_training(experiment, environment, folder)
         if "train" not in stages:
             subject = train.trained_subject(experiment, environment, folder)
-    else:
-        applicable(experiment.conditions, subject.agent)
-    if experiment.evaluate.lpips_folder:
-        load_lpips(experiment.evaluate.lpips_folder)
+    if not replace:
+        _check_holds_this_policy(folder, last, experiment, subject)
+    _check_conditions(experiment, environment)
+    plans = _plans(experiment, subject, folder) if subject else None
 
     with folder.locked():
-        folder.record_config(experiment.config)
-        subject = subject or train.train(experiment, environment, folder)
-        if "evaluate" in stages:
-            evaluate(experiment, subject, folder)
+        held = last.policy_digest
+        if subject is None:
+            # A command that has nothing to train must not change what the next goes on with.
+            if not (only_trains and last.config and train.is_finished(experiment, folder)):
+                folder.note_command(LastCommand(experiment.config, held))
+            subject = train.train(experiment, environment, folder)
+        if only_trains:
+            return folder.path
+        agenda, trials = plans or _plans(experiment, subject, folder)
+        if held and held != subject.digest and (kept := folder.set_aside(held)):
+            say(f"The results of other weights were here. They are now in {kept}.")
+        folder.note_command(LastCommand(experiment.config, subject.digest))
+        evaluate(experiment, subject, agenda, folder)
         if "diagnose" in stages:
-            diagnose(experiment, subject, folder)
+            diagnose(experiment, trials, folder)
     return folder.path
+
+
+def _plans(
+    experiment: Experiment, subject: Subject, folder: Workdir
+) -> tuple[Agenda, list[TrialOrder]]:
+    return plan_evaluation(experiment, subject, folder.store), plan_trials(experiment, subject)
+
+
+def _check_conditions(experiment: Experiment, env: Environment) -> None:
+    """What can be refused before there is an agent, which may take hours to train."""
+    if experiment.evaluate.lpips_folder:
+        load_lpips(experiment.evaluate.lpips_folder)
+    for c in experiment.conditions:
+        limit = c.step_limit(min(experiment.evaluate.max_steps, env.max_steps))
+        if CLOSED_LOOP in c.modes and c.play["start_step"] >= limit:
+            raise DialacError(
+                f"conditions.{c.name} starts at step {c.play['start_step']}, and its episodes end "
+                f"after {limit} steps, so nothing would be perturbed."
+            )
 
 
 def _with_objects(overrides: Mapping[str, Any], agent: Any, env: EnvLike | None) -> Json:
@@ -87,37 +139,33 @@ def _with_objects(overrides: Mapping[str, Any], agent: Any, env: EnvLike | None)
     return {"env": ""} | given if "game" in given else given
 
 
+def _last_command(folder: Workdir | None) -> LastCommand:
+    """Its config is empty for a new folder. Refuses one that a run would spoil."""
+    if folder and (folder.path / MANIFEST).exists():
+        raise DialacError(
+            f"{folder.path} holds a sweep. Choose another work directory for one run."
+        )
+    if folder:
+        folder.refuse_users_files()
+    return (folder and folder.last_command()) or LastCommand({})
+
+
 def _experiment(
-    config: PathLike | ConfigDict | Json | None,
-    overrides: Json,
-    workdir: PathLike | None,
-    may_train: bool,
+    config: PathLike | ConfigDict | Json | None, overrides: Json, last: LastCommand, may_train: bool
 ) -> Experiment:
     names_game = "game" in overrides or "env" in overrides
-    if not config and workdir is not None and not (names_game and may_train):
-        stored = _stored_config(Workdir(Path(workdir).expanduser()))
-        config = stored or None
+    if not config and not (names_game and may_train):
+        config = last.config or None
     if not isinstance(config, ConfigDict | dict):
         config = load_config(str(config or "default"))
     return resolve(config, overrides)
 
 
-def _stored_config(folder: Workdir) -> Json:
-    if (folder.path / MANIFEST).exists():
-        raise DialacError(
-            f"{folder.path} holds a sweep. Choose another work directory for one run."
-        )
-    return folder.read(CONFIG)["config"] if (folder.path / CONFIG).exists() else {}
-
-
-def _environment(
-    experiment: Experiment, folder: Workdir | None, given: EnvLike | None
-) -> Environment:
+def _environment(experiment: Experiment, last: LastCommand, given: EnvLike | None) -> Environment:
     name = experiment.config["env"] or experiment.config["game"]
-    if not name and folder:
-        stored = _stored_config(folder)
-        experiment.config["env"] = stored.get("env", "")
-        name = experiment.config["env"] or stored.get("game")
+    if not name:
+        experiment.config["env"] = last.config.get("env", "")
+        name = experiment.config["env"] or last.config.get("game")
     if not name:
         raise DialacError("Name a game: --game TimePilot, or GAME=TimePilot for make.")
     if name == FROM_PYTHON:
@@ -135,21 +183,44 @@ def _default_folder(
     config: Any, experiment: Experiment, env: Environment, given: Subject | None
 ) -> Workdir:
     label = "custom" if isinstance(config, ConfigDict | dict) else Path(config or "default").stem
-    source = experiment.config["policy"]
+    source: str = experiment.config["policy"]
     if given:  # Its name seldom tells it from the last one, whose results must stay.
         policy = f"{folder_name(given.agent.name)}-{given.digest[:6]}"
     else:
         reference = as_reference(source)
         policy = reference.label if reference else Path(source).stem
-    return Workdir(Path("runs", "-".join(filter(None, (folder_name(env.name), label, policy)))))
+    usual = Path("runs", "-".join(filter(None, (folder_name(env.name), label, policy))))
+    held = _last_command(Workdir(usual)).config.get("policy", source)
+    if _origin(held) == _origin(source):
+        return Workdir(usual)
+    return Workdir(Path(f"{usual}-{digest(_origin(source))[:6]}"))
 
 
-def _check_holds_this_game(folder: Workdir, env: Environment) -> None:
-    stored = _stored_config(folder)
-    if stored and stored["game"] != env.name:
+def _origin(source: str) -> str:
+    """Where a policy comes from, however that was spelled."""
+    if reference := as_reference(source):
+        return str(Path(reference.module).expanduser().resolve()) + reference.function
+    path = Path(source).expanduser()
+    return str(path.resolve()) if source and path.exists() else source
+
+
+def _check_holds_this_game(folder: Workdir, last: LastCommand, env: Environment) -> None:
+    if (game := last.config.get("game", env.name)) != env.name:
         raise DialacError(
-            f"{folder.path} holds results for {stored['game']}. "
-            f"Choose another work directory for {env.name}."
+            f"{folder.path} holds results for {game}. Choose another work directory for {env.name}."
+        )
+
+
+def _check_holds_this_policy(
+    folder: Workdir, last: LastCommand, experiment: Experiment, subject: Subject | None
+) -> None:
+    """New weights from the same place are taken for a later version, and others for a slip."""
+    held = last.config.get("policy", "")
+    is_other = last.policy_digest not in (None, subject and subject.digest)
+    if is_other and _origin(held) != _origin(experiment.config["policy"]):
+        raise DialacError(
+            f"{folder.path} holds results for {held or 'its own or the bundled policy'}. "
+            "Choose another work directory for this one."
         )
 
 
@@ -158,4 +229,6 @@ def _named_subject(experiment: Experiment, env: Environment, folder: Workdir) ->
         raise DialacError("This run's agent was given from Python. Name it with --policy.")
     if reference := as_reference(experiment.config["policy"]):
         experiment.config["policy"] = str(reference.located())
+    else:  # A later command may be given in another folder.
+        experiment.config["policy"] = _origin(experiment.config["policy"])
     return train.given_subject(experiment, env, folder)

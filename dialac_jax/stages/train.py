@@ -17,6 +17,7 @@ from dialac_jax.policy.network import Architecture
 from dialac_jax.policy.policy import Policy, fields_for, new_policy
 from dialac_jax.policy.reader import find_bundled
 from dialac_jax.references import as_reference
+from dialac_jax.results.records import TRAINED
 from dialac_jax.results.workdir import Workdir
 from dialac_jax.stages.config import Experiment
 from dialac_jax.terminal import duration, progress_bar, say
@@ -24,8 +25,6 @@ from dialac_jax.training import cost, run
 from dialac_jax.training.checkpoint import Checkpoint
 from dialac_jax.training.replay import check_fits, replay_bytes
 from dialac_jax.training.settings import SMALL_NETWORK, TrainSettings
-
-TRAINED = "trained"
 
 
 def given_subject(experiment: Experiment, env: Environment, workdir: Workdir) -> Subject | None:
@@ -58,8 +57,12 @@ def check_training(experiment: Experiment, env: Environment, workdir: Workdir) -
         shapes = env.obs.shape, env.actions
         jax.eval_shape(lambda: new_policy(jax.random.key(0), start, *shapes, **fields_for(env.obs)))
     run.check_run(env, workdir.path, experiment.train, start, experiment.seed, preprocessing)
-    if not run.finished_policy(workdir.path, experiment.train.steps):
+    if not is_finished(experiment, workdir):
         check_fits(env, experiment.train)
+
+
+def is_finished(experiment: Experiment, workdir: Workdir) -> bool:
+    return run.finished_policy(workdir.path, experiment.train.steps) is not None
 
 
 def trained_subject(experiment: Experiment, env: Environment, workdir: Workdir) -> Subject:
@@ -71,7 +74,7 @@ def trained_subject(experiment: Experiment, env: Environment, workdir: Workdir) 
 
 def train(experiment: Experiment, env: Environment, workdir: Workdir) -> Subject:
     settings = experiment.train
-    if run.finished_policy(workdir.path, settings.steps):
+    if is_finished(experiment, workdir):
         return trained_subject(experiment, env, workdir)
     start, preprocessing, env = _start(experiment, env)
     done = run.steps_done(workdir.path)

@@ -1,7 +1,8 @@
 """The rough cost of an experiment's play and attacks. It touches no device."""
 
 from dialac_jax.envs.interface import Environment
-from dialac_jax.stages.conditions import CLOSED_LOOP, Condition
+from dialac_jax.results.records import CLOSED_LOOP
+from dialac_jax.stages.conditions import Condition
 from dialac_jax.stages.config import Experiment
 from dialac_jax.training.cost import PASSES_A_GRADIENT, Cost
 
@@ -20,7 +21,7 @@ def evaluation_cost(experiment: Experiment, env: Environment) -> Cost:
         steps += (d.calibration_episodes + d.clean_episodes + perturbed) * d.max_steps
     attacking = 0
     for c in experiment.conditions:
-        played = e.episodes * min(c.play["max_steps"] or length, length)
+        played = e.episodes * c.step_limit(length)
         steps += played * (CLOSED_LOOP in c.modes)
         states = (
             played if mode == CLOSED_LOOP else e.episodes * e.offline_states for mode in c.modes

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from flax import traverse_util
 from ml_collections import ConfigDict
 
-import dialac_jax
-from dialac_jax import files
+from dialac_jax import files, perceptual
 from dialac_jax.agent.preprocessing import Preprocessing
+from dialac_jax.analysis.published import GAMES as PAPER_GAMES
 from dialac_jax.envs.interface import Environment
 from dialac_jax.envs.resolve import find_game
 from dialac_jax.errors import DialacError, unknown
@@ -22,10 +22,9 @@ from dialac_jax.files import Json
 from dialac_jax.names import folder_name
 from dialac_jax.policy.network import Architecture
 from dialac_jax.policy.reader import find_bundled, locate_policy
+from dialac_jax.provenance import provenance_of
 from dialac_jax.references import as_reference
-from dialac_jax.report.published import GAMES as PAPER_GAMES
 from dialac_jax.results.manifest import Entry
-from dialac_jax.results.workdir import digest
 from dialac_jax.stages.config import (
     TRAINING_SECTIONS,
     Experiment,
@@ -35,6 +34,7 @@ from dialac_jax.stages.config import (
     parse_value,
     resolve,
 )
+from dialac_jax.stages.pipeline import JobRecipe
 from dialac_jax.sweep.cost import evaluation_cost
 from dialac_jax.training import cost
 from dialac_jax.training.replay import replay_bytes
@@ -116,13 +116,11 @@ def plan_command(
         return plan._replace(default_folder=Path("runs", name))
     named = {f"sweep.variants.{side}.policy": p or f"{{game}}-{side}" for side, p in sides.items()}
     plan = plan_sweep(config, {"audit.enabled": True} | overrides | named)
-    if len(plan.jobs) != len(sides):
-        raise DialacError("An audit takes one game and one seed, and sweeps nothing else.")
-    parts = (
-        plan.jobs[0].entry.game,
-        name,
-        *(job.policy_label for job in plan.jobs if sides[job.entry.label]),
-    )
+    firsts = {(job.entry.game, job.entry.label): job for job in reversed(plan.jobs)}
+    if sorted(label for _, label in firsts) != sorted(sides):
+        raise DialacError("An audit takes one game, and sweeps nothing but seeds.")
+    game = plan.jobs[0].entry.game
+    parts = game, name, *(firsts[game, side].policy_label for side in sides if sides[side])
     return plan._replace(default_folder=Path("runs", "-".join(parts)))
 
 
@@ -197,21 +195,23 @@ def _job(base: Json, overrides: Json, game: _Game, label: str) -> Job:
     name = folder_name("-".join(filter(None, (game.name, label, f"seed{overrides['seed']}"))))
     with _blaming(name):
         named = {key: str(overrides.get(key, base.get(key, ""))) for key in _SOURCES}
-        overrides |= {
-            key: _located(text.replace("{game}", game.name), game) for key, text in named.items()
-        }
+        for key, text in named.items():
+            filled = text.replace("{game}", game.name).replace("{seed}", str(overrides["seed"]))
+            overrides[key] = _located(filled, game)
         overrides |= {"game": game.name, "env": game.reference}
         experiment = resolve(base, overrides)
     policy = overrides["policy"]
     if not (policy or experiment.asks_for_training or game.reference):
         policy = str(find_bundled(game.name) or "")
-    inputs = [
-        dialac_jax.__version__,
-        {key: value for key, value in experiment.config.items() if key not in _SOURCES},
-        [c.source_digest for c in experiment.conditions + experiment.monitor_conditions],
-        [_content(source) for source in (policy, overrides["start_from"]) if source],
-    ]
-    entry = Entry(name, game.name, label, experiment.seed, digest(inputs))
+    settings = {key: value for key, value in experiment.config.items() if key not in _SOURCES}
+    conditions = experiment.conditions + experiment.monitor_conditions
+    recipe = JobRecipe(
+        settings,
+        weights=[_content(source) for source in (policy, overrides["start_from"]) if source],
+        users_perturbations=[c.perturbation for c in conditions if c.is_users],
+        lpips=[_content(str(path)) for path in _lpips_files(experiment)],
+    )
+    entry = Entry(name, game.name, label, experiment.seed, provenance_of(recipe).key)
     return Job(entry, base, overrides, experiment, policy)
 
 
@@ -228,8 +228,16 @@ def _located(source: str, game: _Game) -> str:
     return str(path.resolve())
 
 
+def _lpips_files(experiment: Experiment) -> list[Path]:
+    folder = experiment.evaluate.lpips_folder
+    return perceptual.weight_files(folder) if folder else []
+
+
 def _content(source: str) -> str:
-    return source if as_reference(source) else hashlib.sha256(Path(source).read_bytes()).hexdigest()
+    if as_reference(source):
+        return source
+    with Path(source).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _with_overrides(given: Json, overrides: Mapping[str, Any]) -> Json:
@@ -237,8 +245,8 @@ def _with_overrides(given: Json, overrides: Mapping[str, Any]) -> Json:
     flat = traverse_util.flatten_dict(given, keep_empty_nodes=True)
     for name, value in overrides.items():
         if name.startswith(_PREFIX):
-            path = tuple(name.split(".")[1:])
-            flat = {key: old for key, old in flat.items() if key != path[: len(key)]}
+            path = _path_of(name.removeprefix(_PREFIX), flat)
+            flat = {key: old for key, old in flat.items() if not _is_replaced(key, path)}
             flat[path] = (
                 value if path[-1] in _SOURCES and "variants" in path else parse_value(value, None)
             )
@@ -250,6 +258,23 @@ def _with_overrides(given: Json, overrides: Mapping[str, Any]) -> Json:
             kind = "hold named settings" if isinstance(known[name], dict) else "list values"
             raise DialacError(f"{_PREFIX}{name} must {kind}, not {value!r}.")
     return sweep
+
+
+def _path_of(name: str, flat: dict[tuple[str, ...], Any]) -> tuple[str, ...]:
+    """The dots in a variant's name, such as `lr0.1`, do not nest. The first setting ends it."""
+    section, *rest = name.split(".")
+    if section != "variants" or not rest:
+        return section, *rest
+    settings = {*default_config(), "games"}
+    named = {path[1] for path in flat if path[0] == section and path[1:]}
+    ends = range(1, len(rest))
+    ends_a_name = (end for end in reversed(ends) if ".".join(rest[:end]) in named)
+    end = next(itertools.chain(ends_a_name, (end for end in ends if rest[end] in settings)), 1)
+    return section, ".".join(rest[:end]), *rest[end:]
+
+
+def _is_replaced(key: tuple[str, ...], path: tuple[str, ...]) -> bool:
+    return key == path[: len(key)] or ".".join(key) == ".".join(path)
 
 
 def _dotted(nested: Json) -> Json:

@@ -56,4 +56,4 @@ def progress(folder: Path, shown: list[manifest.Entry] | None = None) -> Progres
 
 
 def _text(rows: list[dict[str, str]]) -> str:
-    return as_text(Table("jobs", rows)) + "\n\n" if rows else ""
+    return as_text(Table(rows)) + "\n\n" if rows else ""

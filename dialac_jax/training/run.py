@@ -11,7 +11,6 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from flax import traverse_util
 
 from dialac_jax import files
 from dialac_jax.agent.preprocessing import Preprocessing
@@ -26,6 +25,7 @@ from dialac_jax.policy.file import read_policy_file, save_policy
 from dialac_jax.policy.history import trained_steps, training_curve
 from dialac_jax.policy.network import Architecture
 from dialac_jax.policy.policy import Policy, fields_for, new_policy
+from dialac_jax.provenance import Provenance, digest
 from dialac_jax.statistics.correlation import spearman
 from dialac_jax.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from dialac_jax.training.learner import new_learner
@@ -40,6 +40,7 @@ POLICY_FILE, CHECKPOINT_FILE, CURVE_FILE = (
     "curve.csv",
 )
 CHECKPOINT_SECONDS = 60.0
+_ABOUT_THE_RUN = ("event", "seconds", "device", "curve")  # In a history, beside the recipe.
 
 
 def train(
@@ -131,33 +132,30 @@ def check_run(
         }
     if settings.revival_period_steps:
         check_revivable(start.architecture if isinstance(start, Policy) else start)
-    recipe = {"game": env.name, "seed": seed, **origin, "train": dataclasses.asdict(settings)}
+    # A game of EnvPool is known by its name, and a user's own by how it plays.
+    world = {"game": env.name}
+    if not env.game:
+        world["environment"] = digest(env.identity() | {"source": None})
+    recipe = {**world, "seed": seed, **origin, "train": dataclasses.asdict(settings)}
     recipe = json.loads(json.dumps(recipe))
-    if not (folder / CHECKPOINT_FILE).exists():
-        if (folder / POLICY_FILE).exists() and not _same_recipe(folder, recipe):
-            raise DialacError(
-                f"{folder} holds another trained policy. Choose a new work directory."
-            )
-        return recipe
-    stored = files.load_header(folder / CHECKPOINT_FILE, "checkpoint")
-    # A setting that the checkpoint does not record was at its default.
-    stored["recipe"]["train"] = dataclasses.asdict(TrainSettings()) | stored["recipe"]["train"]
-    before, now = (traverse_util.flatten_dict(r, sep=".") for r in (stored["recipe"], recipe))
-    for name in sorted({*before, *now} - {"train.steps"}):
-        if before.get(name) != now.get(name):
-            raise DialacError(
-                f"{folder} was trained with {name}={before.get(name)}, not {now.get(name)}. Only "
-                "train.steps may grow there: keep that setting, or choose a new work directory."
-            )
-    least = min(stored["step"], before["train.steps"])
-    if settings.steps < least:
+    wanted, (held, done) = _provenance(recipe), _held(folder)
+    if held and (differences := held.differences(wanted)):
+        name, (before, now) = next(iter(differences.items()))
         raise DialacError(
-            f"{folder} has trained {least} steps, so train.steps must be at least that."
+            f"{folder} was trained with {name}={before}, not {now}. Only "
+            "train.steps may grow there: keep that setting, or choose a new work directory."
         )
+    if held and settings.steps < done:
+        raise DialacError(
+            f"{folder} has trained {done} steps, so train.steps must be at least that."
+        )
+    if not finished_policy(folder, settings.steps):
+        _check_can_go_on(folder)
     return recipe
 
 
 def finished_policy(folder: Path, steps: int) -> Policy | None:
+    """The folder's policy, once `check_run` has found it to be of the wanted recipe."""
     if not (folder / POLICY_FILE).exists():
         return None
     policy = read_policy_file(folder / POLICY_FILE)
@@ -169,9 +167,43 @@ def steps_done(folder: Path) -> int:
     return files.load_header(path, "checkpoint")["step"] if path.exists() else 0
 
 
-def _same_recipe(folder: Path, recipe: Json) -> bool:
-    history = read_policy_file(folder / POLICY_FILE).history
-    return bool(history) and recipe.items() <= history[-1].items()
+def _provenance(recipe: Json) -> Provenance:
+    """Our code is no part of it: an edit must not cost hours of training."""
+    # A setting that is not recorded was at its default.
+    settings = dataclasses.asdict(TrainSettings()) | recipe["train"]
+    steps = settings.pop("steps")
+    return Provenance(recipe | {"train": settings}, steps)
+
+
+def _held(folder: Path) -> tuple[Provenance | None, int]:
+    """The training that the folder holds, if any, and the steps of it that are done."""
+    if (folder / CHECKPOINT_FILE).exists():
+        try:
+            header = files.load_header(folder / CHECKPOINT_FILE, "checkpoint")
+            held = _provenance(header["recipe"])
+            return held, min(header["step"], held.amount or 0)
+        except files.Damaged:
+            if not (folder / POLICY_FILE).exists():
+                raise
+    if not (folder / POLICY_FILE).exists():
+        return None, 0
+    last, *_ = read_policy_file(folder / POLICY_FILE).history[-1:] or [{}]
+    if last.get("event") != "training":
+        raise DialacError(f"{folder} holds another policy. Choose a new work directory.")
+    held = _provenance({name: x for name, x in last.items() if name not in _ABOUT_THE_RUN})
+    return held, held.amount or 0
+
+
+def _check_can_go_on(folder: Path) -> None:
+    if (folder / CHECKPOINT_FILE).exists():
+        files.load_arrays(folder / CHECKPOINT_FILE, "checkpoint")
+    elif (folder / POLICY_FILE).exists():
+        raise DialacError(
+            f"{folder} has a policy and no checkpoint. To train it further, give it as "
+            "start_from in a new work directory."
+        )
+    elif (folder / CURVE_FILE).exists():
+        raise DialacError(f"{folder / CURVE_FILE} would be overwritten. Choose another folder.")
 
 
 def _keep_earlier_policy(folder: Path) -> None:

@@ -144,13 +144,12 @@ def test_degenerate_states_are_neither_nan_nor_a_silent_pass(monitor):
     "name", [name for name in detection.DETECTORS if name not in ("policy_signals", "second_order")]
 )
 def test_each_baseline_notices_a_gross_change(name):
-    monitor = dx.calibrate(POLICY, [game(seed, 96) for seed in range(12)], 0.2, detector=name)
+    monitor = dx.calibrate(POLICY, [game(seed, 96) for seed in range(80)], 0.2, detector=name)
     static = np.random.default_rng(0).integers(0, 256, (96, *SHAPE), dtype=np.uint8)
     assert dx.detect(monitor, POLICY, static).alarm
-    assert (
-        np.mean([dx.detect(monitor, POLICY, game(seed, 96)).alarm for seed in range(100, 110)])
-        < 0.7
-    )
+    alarms = [dx.detect(monitor, POLICY, game(seed, 96)).alarm for seed in range(100, 250)]
+    # The threshold and the count are both samples. Together they have a deviation of 0.06.
+    assert np.mean(alarms) == pytest.approx(0.2, abs=0.14)
 
 
 def test_the_second_order_test_measures_curvature():

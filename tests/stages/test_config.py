@@ -63,7 +63,7 @@ def test_values_as_people_type_them(name, typed, value):
         ("train.steps", "1,000,000", "whole number"),
         ("train.steps", "1.5", "whole number"),
         ("train.discount", "1.5", "nearest valid is 1"),
-        ("train.discount", "nan", "a number"),
+        ("train.discount", "nan", "a finite number"),
         ("train.optimizer", "adamm", "Did you mean 'adam'"),
         ("train.envs", "4096", None),
         ("train.capacity_steps", "10", "at least 576 for 32 environments"),

@@ -10,11 +10,11 @@ import pytest
 
 import dialac_jax as dx
 from dialac_jax.cli.main import main
-from dialac_jax.results.workdir import Workdir
+from dialac_jax.results.traces import Examined, Games
 from dialac_jax.stages.conditions import condition, read_conditions
 from dialac_jax.stages.config import load_config
 from dialac_jax.stages.pipeline import run_stages
-from tests.support import ROOT, cartpole_policy, rows, snapshot
+from tests.support import ROOT, cartpole_policy, rows, snapshot, stored
 
 EXAMPLES = ROOT / "examples"
 SMALL = {
@@ -69,8 +69,8 @@ def test_the_flax_example_on_gymnax(in_tmp):
     np.testing.assert_allclose(attacked.linf, 1 / 255, rtol=1e-3)
     assert len(results.episodes) == len(rows(results.workdir / "episodes.csv")) == 5 * 4
     assert "first/usual" in dx.load_monitor(results.workdir / "monitor.safetensors").reference
-    theory = Workdir(results.workdir).trace("theory")
-    assert not np.allclose(theory["untrained_grad_norm"], theory["grad_norm"])
+    theory = stored(results.workdir, "theory", Examined)
+    assert not np.allclose(theory.untrained.grad_norm, theory.grad_norm)
 
 
 def test_the_nnx_example_in_gymnasium(in_tmp):
@@ -128,9 +128,9 @@ def test_a_sweep_and_an_audit_take_references(in_tmp, capsys):
     sides = "--vanilla=mine:actor", "--robust=mine:actor"
     assert main(["audit", tiny, "--env=mine:env", *sides, "--workdir=audit"]) == 0
     assert "need true ones, and are left out" in capsys.readouterr().out
-    assert rows(in_tmp / "audit" / "tables" / "claims.csv")[1]["Verdict"] == "not tested"
+    assert rows(in_tmp / "audit" / "tables" / "claims.csv")[1]["verdict"] == "not tested"
     assert "Q(s, a*)" not in (in_tmp / "audit" / "tables" / "values.csv").read_text()
-    assert rows(in_tmp / "audit" / "tables" / "certified.csv")[0]["Robust"].startswith("100%")
+    assert rows(in_tmp / "audit" / "tables" / "certified.csv")[0]["robust_certified"] == "1"
 
 
 @pytest.mark.parametrize(
@@ -166,7 +166,7 @@ def test_preprocessing_is_applied_to_the_given_or_bundled_agent(tmp_path, policy
     )
     flags = ["--game=Seaquest", f"--config={experiment}", f"--workdir={tmp_path / 'run'}", *policy]
     assert main(["evaluate", *flags, "--config.preprocessing.sticky_probability=0.25"]) == 0
-    played = Workdir(tmp_path / "run").trace("clean")["actions"]
+    played = stored(tmp_path / "run", "clean", Games).actions
     sticky, plain = (
         dx.rollout(
             dx.load_policy("Seaquest"), episodes=1, max_steps=80, sticky_probability=p

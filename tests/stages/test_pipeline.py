@@ -1,10 +1,14 @@
 import errno
+import functools
 import html
 import os
 import re
 import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import PIL.Image
 import pytest
 import scipy.stats
@@ -12,12 +16,13 @@ import scipy.stats
 import dialac_jax as dx
 from dialac_jax import files
 from dialac_jax.cli.main import main
+from dialac_jax.lease import InUse, leased
 from dialac_jax.report.page import write_report
-from dialac_jax.results.workdir import Workdir
+from dialac_jax.results.traces import ClosedLoop, Examined, Film, Offline
 from dialac_jax.stages.conditions import condition
 from dialac_jax.stages.config import load_config
 from dialac_jax.stages.pipeline import run_stages
-from tests.support import ROOT, cartpole_policy, rows, snapshot
+from tests.support import ROOT, cartpole_policy, rows, snapshot, stored
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +53,7 @@ def test_the_smoke_run_leaves_every_file_and_a_page_that_stands_alone(smoke):
 
 
 def test_episodes_csv_agrees_with_scipy_on_the_stored_traces(smoke):
-    table, trace = rows(smoke / "episodes.csv"), Workdir(smoke).trace("fgsm-closed_loop")
+    table, trace = rows(smoke / "episodes.csv"), stored(smoke, "fgsm-closed_loop", ClosedLoop)
     assert {
         "game",
         "policy",
@@ -67,34 +72,32 @@ def test_episodes_csv_agrees_with_scipy_on_the_stored_traces(smoke):
         if (row["condition"], row["mode"], row["episode"]) == ("fgsm", "closed_loop", "3")
     )
     assert float(row["kendall"]) == pytest.approx(
-        scipy.stats.kendalltau(trace["advantage"][3], trace["grad_norm"][3])[0], abs=1e-6
+        scipy.stats.kendalltau(trace.advantage[3], trace.grad_norm[3])[0], abs=1e-6
     )
     assert float(row["linf"]) == pytest.approx(1 / 255, rel=1e-3)
 
 
 def test_offline_states_are_the_clean_episodes_own_and_calibration_is_apart(smoke):
-    clean, offline, calibration = map(
-        Workdir(smoke).trace, ("clean", "blur-offline", "calibration")
-    )
+    clean, calibration = (stored(smoke, name, ClosedLoop) for name in ("clean", "calibration"))
+    offline = stored(smoke, "blur-offline", Offline)
     np.testing.assert_allclose(
-        offline["clean_grad_norm"], clean["grad_norm"][:, np.arange(8) * 60 // 8], rtol=1e-4
+        offline.clean.grad_norm, clean.grad_norm[:, np.arange(8) * 60 // 8], rtol=1e-4
     )
-    assert not np.array_equal(clean["grad_norm"], calibration["grad_norm"])
+    assert not np.array_equal(clean.grad_norm, calibration.grad_norm)
 
 
 def test_the_controls_are_taken_on_the_clean_episodes_own_states(smoke):
-    clean, theory, attacked, film = map(
-        Workdir(smoke).trace, ("clean", "theory", "fgsm-closed_loop", "film")
-    )
+    clean, attacked = (stored(smoke, name, ClosedLoop) for name in ("clean", "fgsm-closed_loop"))
+    theory, film = stored(smoke, "theory", Examined), stored(smoke, "film", Film)
     sampled = np.arange(8) * 60 // 8
-    np.testing.assert_allclose(theory["grad_norm"], clean["grad_norm"][:, sampled], rtol=1e-4)
-    assert not np.allclose(theory["untrained_grad_norm"], theory["grad_norm"])
-    assert theory["identity_error"].max() < 1e-4
+    np.testing.assert_allclose(theory.grad_norm, clean.grad_norm[:, sampled], rtol=1e-4)
+    assert not np.allclose(theory.untrained.grad_norm, theory.grad_norm)
+    assert theory.identity_error.max() < 1e-4
     # Before the first action, the replay is in clean play's state and the attack is not.
-    first = clean["grad_norm"][:, 0]
-    np.testing.assert_allclose(attacked["replayed_grad_norm"][:, 0], first, rtol=1e-4)
-    assert not np.allclose(attacked["grad_norm"][:, 0], first)
-    np.testing.assert_allclose(film["clean/grad_norm"], clean["grad_norm"][0, 30:38], rtol=1e-4)
+    first = clean.grad_norm[:, 0]
+    np.testing.assert_allclose(attacked.replayed.grad_norm[:, 0], first, rtol=1e-4)
+    assert not np.allclose(attacked.grad_norm[:, 0], first)
+    np.testing.assert_allclose(film.clean.grad_norm, clean.grad_norm[0, 30:38], rtol=1e-4)
     assert PIL.Image.open(smoke / "figures" / "play.gif").n_frames == 8
 
 
@@ -116,6 +119,36 @@ def test_a_full_disk_names_the_file_and_loses_nothing(smoke, tmp_path, monkeypat
     assert not snapshot(folder, f"**/.*{files.PARTIAL}")
 
 
+def test_a_small_temporary_folder_is_named(smoke, tmp_path, monkeypatch, capsys):
+    folder = shutil.copytree(smoke, tmp_path / "copy")
+    monkeypatch.setattr(tempfile, "TemporaryFile", functools.partial(open, "/dev/full", "wb", 0))
+    assert main(["evaluate", f"--workdir={folder}", "--config.evaluate.offline_states=9"]) == 2
+    assert f"The temporary folder {tempfile.gettempdir()} cannot hold" in capsys.readouterr().err
+
+
+def test_the_tables_are_numbers_in_python_and_in_csv(smoke):
+    before, results = snapshot(smoke), dx.load_results(smoke)
+    assert snapshot(smoke) == before
+    for name, table in results.tables.items():
+        saved = pd.read_csv(smoke / "tables" / f"{name}.csv")
+        numbers = list(table.select_dtypes("number"))
+        np.testing.assert_allclose(saved[numbers], table[numbers], rtol=1e-6)
+        words = table.drop(columns=[*numbers, "evidence"], errors="ignore")
+        assert not re.search(r"\[|%|\d of \d", words.to_csv())
+    (pgd,) = results.tables["harm"].query("condition == 'pgd'").itertuples()
+    regrets = results.episodes.query("condition == 'pgd' and mode == 'closed_loop'").regret
+    assert 0 < pgd.regret_low < pgd.regret == pytest.approx(regrets.mean())
+    assert (pgd.regret_n, pgd.step_limit) == (8, 60)
+
+
+def test_the_path_of_steepest_ascent_does_not_follow_the_sample_size(smoke, tmp_path):
+    folder = shutil.copytree(smoke, tmp_path / "copy")
+    off = {f"conditions.{name}.modes": () for name in ("fgsm", "pgd", "blur")}
+    run_stages(None, off | {"evaluate.offline_states": 4}, folder, ("evaluate",))
+    fewer, more = (stored(each, "theory", Examined).ascent for each in (folder, smoke))
+    np.testing.assert_allclose(fewer, more[:, ::2], rtol=1e-3)
+
+
 def test_the_same_seed_gives_the_same_episodes_csv(smoke, tmp_path):
     run_stages("smoke", {"game": "TimePilot"}, tmp_path, ("train", "evaluate"))
     assert (tmp_path / "episodes.csv").read_bytes() == (smoke / "episodes.csv").read_bytes()
@@ -130,7 +163,9 @@ def test_only_what_depends_on_a_change_is_redone(smoke, tmp_path):
     changed = {
         name for name, time in snapshot(folder, "**/*.safetensors").items() if time != before[name]
     }
-    assert changed == {"traces/blur-closed_loop.safetensors", "traces/blur-offline.safetensors"}
+    assert changed == {
+        f"traces/blur-{x}.safetensors" for x in ("closed_loop", "offline", "example")
+    }
 
 
 @pytest.mark.parametrize(
@@ -143,7 +178,9 @@ def test_only_what_depends_on_a_change_is_redone(smoke, tmp_path):
         (["--config.evaluate.episods=3"], "Did you mean 'evaluate.episodes'"),
         (["--config.evaluate.epsilon=2"], "nearest valid is 1"),
         (["--config.train.discount=0.5"], "Only train.steps may grow"),
+        (["--config.conditions.pgd.start_step=60"], "nothing would be perturbed"),
         (["--config.train.steps"], "needs a value"),
+        (["--policy=TimePilot"], "holds results for its own"),
         (["--policy=Seaquest"], "plays Seaquest"),
         (["--policy={tmp}/truncated"], "truncated"),
         (["--policy={tmp}/truncatd"], "Did you mean"),
@@ -159,8 +196,8 @@ def test_bad_input_ends_in_one_line_and_touches_nothing(smoke, tmp_path, capsys,
 
 
 def test_a_folder_in_use_or_of_another_program_is_left_alone(smoke, tmp_path):
-    with Workdir(smoke).locked(), pytest.raises(dx.DialacError, match="Another run"):
-        run_stages(workdir=smoke)
+    with leased(smoke), ThreadPoolExecutor() as other, pytest.raises(InUse, match="Another run"):
+        other.submit(run_stages, workdir=smoke).result()
     (tmp_path / "config.json").write_text('{"mine": 1}')
     with pytest.raises(dx.DialacError, match="not a dialac_jax"):
         run_stages("smoke", {"game": "Pong"}, tmp_path)

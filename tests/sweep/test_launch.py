@@ -1,9 +1,8 @@
 """Real local sweeps of three small jobs: one is killed, one fails and one has an awkward name."""
 
+import csv
 import html
-import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -11,11 +10,12 @@ import sys
 
 import pytest
 
+import dialac_jax as dx
+from dialac_jax import files
 from dialac_jax.cli.main import main
-from dialac_jax.report.page import write_report
-from dialac_jax.report.study import read_study
 from dialac_jax.results import manifest
-from dialac_jax.sweep.worker import Task
+from dialac_jax.results.manifest import Submission
+from dialac_jax.sweep.task import Task
 from tests.support import ROOT, rows, snapshot, wait_for
 
 NAME = "=a<b>&_%"
@@ -97,7 +97,7 @@ def test_running_again_redoes_only_what_is_unfinished(history):
     _, status, found = seen["again"]
     assert (status, {s.state for s in found.values()}) == (0, {"done"})
     now = snapshot(folder / "sweep", "CartPole*/**/*")
-    changed = {path for path, time in seen["files"].items() if now[path] != time}
+    changed = {path for path, time in seen["files"].items() if now.get(path) != time}
     assert not [p for p in changed if p.endswith(".safetensors") or found[NAME].entry.name in p]
     table = rows(folder / "sweep" / "CartPole-v1-killed-seed0" / "episodes.csv")
     assert len({(row["condition"], row["episode"]) for row in table}) == len(table) == 8
@@ -109,16 +109,61 @@ def test_the_report_names_missing_jobs_and_mixed_versions(history, tmp_path):
 
     assert "CartPole-v1-broken-seed0 is missing: failed. RuntimeError" in history[1]["page"]
     folder = shutil.copytree(history[0] / "sweep", tmp_path / "moved")
-    assert read_study(folder).warnings == []
-    path = folder / "CartPole-v1-killed-seed0" / "config.json"
-    record = json.loads(path.read_text())
-    assert record["config"]["conditions"]["fragile"]["stalled"].endswith("stalled")
-    record["versions"]["source"] = "edited"
-    path.write_text(json.dumps(record))
-    page = write_report(folder).path.read_text()
-    assert re.search(
-        "different versions of source: .*edited in 1, such as CartPole-v1-killed", page
+    assert dx.load_results(folder).study.warnings == []
+    path = folder / "CartPole-v1-killed-seed0" / "traces" / "clean.safetensors"
+    arrays, header = files.load_arrays(path, "trace")
+    header["made_by"][0]["jax"] = "0.1"
+    files.save_arrays(path, "trace", arrays, header)
+    (warning,) = dx.load_results(folder).study.warnings
+    assert "mix versions of jax" in warning
+    assert "0.1 in 1, such as CartPole-v1-killed" in warning
+
+
+def test_a_job_is_done_only_while_its_folder_holds_what_it_made(history, tmp_path):
+    folder = shutil.copytree(history[0] / "sweep", tmp_path / "sweep")
+    (folder / "CartPole-v1-broken-seed0" / "traces" / "clean.safetensors").unlink()
+    by_hand = f"--config={history[0] / 'experiment.py'}", "--config.evaluate.epsilon=0.5"
+    assert (
+        main(
+            [
+                "diagnose",
+                *by_hand,
+                "--game=CartPole",
+                f"--workdir={folder}/CartPole-v1-killed-seed0",
+            ]
+        )
+        == 0
     )
+    found = states(tmp_path)
+    assert [found[job].state for job in ("killed", "broken", NAME)] == ["waiting"] * 2 + ["done"]
+    assert "run again by hand" in found["killed"].detail
+    assert "clean.safetensors is missing" in found["broken"].detail
+    assert set(dx.load_results(folder).episodes.variant) == {NAME}
+
+    assert main(["sweep", by_hand[0], f"--workdir={folder}"]) == 0
+    rebuilt, first = (dx.load_results(each).episodes for each in (folder, history[0] / "sweep"))
+    assert rebuilt.equals(first)
+
+
+def test_a_sweep_has_one_table_of_episodes_and_its_variants_compare(history, capsys):
+    folder = history[0] / "sweep"
+    table = rows(folder / "episodes.csv")
+    assert len({(row["variant"], row["condition"], row["episode"]) for row in table}) == 3 * 2 * 4
+    assert all(float(row["score"]) > 0 for row in table)
+    assert main(["compare", str(folder), "--variants", "killed", "broken", "--csv"]) == 0
+    compared = list(csv.DictReader(capsys.readouterr().out.splitlines()))
+    assert [(row["first"], row["difference"], row["improvement"]) for row in compared] == [
+        (f"killed: {name}", "0", "0.5") for name in ("whole games", "clean", "fragile")
+    ]
+
+
+def test_launchers_whose_jobs_get_one_process_id_keep_their_tasks_apart(history):
+    """submitit names a task's files by that id alone, so they must lie in different folders."""
+    folder = history[0] / "sweep"
+    submissions = (
+        manifest.read_note(path, Submission) for path in folder.glob("*/submission.json")
+    )
+    assert len({(folder / submission.log).parent for submission in submissions}) == 2
 
 
 def test_an_awkward_name_stays_text_in_html_latex_and_csv(history):
@@ -127,7 +172,7 @@ def test_an_awkward_name_stays_text_in_html_latex_and_csv(history):
     assert html.escape(NAME) in page
     assert NAME not in page
     assert r"(=a$<$b$>$\&\_\%)" in (folder / "tables" / "table1.tex").read_text()
-    assert rows(folder / "tables" / "table1.csv")[0]["Game"] == f"CartPole-v1 ({NAME})"
+    assert rows(folder / "tables" / "table1.csv")[0]["game"] == f"CartPole-v1 ({NAME})"
 
 
 def test_a_changed_setting_is_waiting_and_a_sweep_is_no_place_for_one_run(history, capsys):

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 import dialac_jax as dx
 from dialac_jax.cli.main import main
 from dialac_jax.stages.config import default_config
-from dialac_jax.sweep import worker
-from dialac_jax.sweep.launch import shard_of
+from dialac_jax.sweep.local import shard_of
 from dialac_jax.sweep.plan import plan_command, plan_sweep
+from dialac_jax.sweep.slurm import minutes
 from tests.support import cartpole_policy
 
 
@@ -95,19 +95,46 @@ def test_a_dry_run_lists_the_jobs_and_their_cost(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_workers_get_their_own_cores_card_and_share_of_its_memory(monkeypatch):
+def test_names_may_hold_dots():
+    config = default_config()
+    config.game, config.sweep.settings = "CartPole", {"train.discount": (0.5, 0.9)}
+    config.sweep.variants = {"lr0.1": {"train.learning_rate": 0.1}}
+    config.sweep.variants["lr0.2"] = {"train": {"learning_rate": 0.2}}
+    overrides = {
+        "sweep.settings.train.discount": "0.7",
+        "sweep.variants.lr0.1.train.learning_rate": "0.11",
+        "sweep.variants.lr0.3.train.learning_rate": "0.3",
+    }
 
-    monkeypatch.setattr(worker, "usable_cores", lambda: list(range(8)))
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
+    def planned(overrides):
+        jobs = plan_sweep(config, overrides).jobs
+        trainings = {job.entry.label: job.experiment.train for job in jobs}
+        return {label: (t.learning_rate, t.discount) for label, t in trainings.items()}
 
-    def allocations(workers, jobs):
-        return [
-            (allocation.cores, *allocation.environment.values())
-            for allocation in worker.allocations(workers, jobs, 1)
-        ]
+    assert planned({})["lr0.1, train.discount=0.9"] == (0.1, 0.9)
+    assert planned(overrides) == {
+        f"lr0.{i}, train.discount=0.7": (rate, 0.7) for i, rate in enumerate((0.11, 0.2, 0.3), 1)
+    }
 
-    assert allocations(None, 9) == [([0, 2, 4, 6], "2", "0.90"), ([1, 3, 5, 7], "5", "0.90")]
-    assert allocations(None, 1) == [(list(range(8)), "2,5", "0.90")]
-    assert allocations(4, 9)[2:] == [([2, 6], "2", "0.45"), ([3, 7], "5", "0.45")]
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert len(worker.allocations(None, 9, job_bytes=10**15)) == 1
+
+def test_an_audit_takes_a_policy_for_each_seed(tmp_path):
+    for seed in (0, 1):
+        dx.save_policy(cartpole_policy(seed), tmp_path / f"own{seed}")
+    sides = dict.fromkeys(("vanilla", "robust"), str(tmp_path / "own{seed}"))
+    plan = plan_command("audit", None, {"game": "CartPole", "sweep.seeds": "0,1"}, sides)
+    assert [job.policy_label for job in plan.jobs] == ["own0", "own1"] * 2
+
+
+def test_a_time_limit_is_read_as_sbatch_reads_it():
+    limits = {
+        90: 90,
+        "90": 90,
+        "1:30": 2,
+        "4:00:00": 240,
+        "1-2": 1560,
+        "1-0:30": 1470,
+        "2-0:0:1": 2881,
+    }
+    assert {limit: minutes(limit) for limit in limits} == limits
+    with pytest.raises(dx.DialacError, match="such as 4:00:00"):
+        minutes("4h")

@@ -97,8 +97,9 @@ def test_a_run_can_be_extended_and_nothing_else(tmp_path):
     onward = dx.train("CartPole", tmp_path / "onward", QUICK, dx.load_policy(tmp_path))
     assert trained_steps(onward.history) == training_curve(onward.history)[-1]["step"] == 4000
     (tmp_path / run.CHECKPOINT_FILE).unlink()
-    with pytest.raises(dx.DialacError, match="another trained policy"):
-        dx.train("CartPole", tmp_path, QUICK, TINY_MLP)
+    for steps, message in ((1600, "has trained 2400 steps"), (3200, "no checkpoint")):
+        with pytest.raises(dx.DialacError, match=message):
+            dx.train("CartPole", tmp_path, dataclasses.replace(QUICK, steps=steps), TINY_MLP)
 
 
 def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):

@@ -1,5 +1,7 @@
 """The trace behind the report's animation: one stretch of play, clean and perturbed."""
 
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -7,43 +9,41 @@ from jax.tree_util import Partial
 
 from dialac_jax.agent.agent import Agent
 from dialac_jax.agent.pixels import to_uint8
-from dialac_jax.files import Arrays
 from dialac_jax.geometry.quantities import gradients, probe
 from dialac_jax.play.loop import play
-from dialac_jax.stages.conditions import CLEAN, Condition
-from dialac_jax.stages.evaluate.jobs import Advance, ComputeJob, Jobs
+from dialac_jax.play.subject import Subject
+from dialac_jax.results.traces import Film, Shots
+from dialac_jax.stages.evaluate.recipes import Advance, Computing, Sample
+from dialac_jax.stages.treatment import Treatment
 
-FILM, PERTURBED = "film", "perturbed"
 _LATEST_START = 400  # Past a game's opening, where little happens.
 _COLOURS = 3
 
 
-def film_job(maker: Jobs, c: Condition) -> ComputeJob:
-    """Both sides are the first episode, and part ways at the film's first step."""
-    length = maker.settings.film_steps
+@dataclasses.dataclass(frozen=True)
+class Filming(Computing):
+    sample: Sample
+    treatment: Treatment
+    steps: int
 
-    def compute(advance: Advance) -> Arrays:
-        start = min(_LATEST_START, int(maker.workdir.trace(CLEAN)["steps"][0]) // 2)
-        timing = {"max_steps": start + length, "start_step": start}
-        episodes = maker.episodes(1, **timing)
-        episodes += maker.episodes(1, **timing, perturbation=maker.perturbation(c))
-        shot = Partial(_shot, _shades(maker))
-        arrays = {"start": np.array(start)}
-        for side, played in zip(
-            (CLEAN, PERTURBED), play(maker.agent, maker.env, episodes, shot), strict=True
-        ):
-            arrays |= {f"{side}/{name}": x[start:] for name, x in played.moves.measured.items()}
-        return arrays
-
-    return ComputeJob(
-        FILM, "the animation", maker.condition_inputs(c) | {"steps": length}, 1, compute
-    )
+    def compute(self, indices: range, advance: Advance) -> Film:
+        subject, start = self.sample.subject, min(_LATEST_START, int(self.sample.lengths()[0]) // 2)
+        clean = dataclasses.replace(self.sample.clean.episode, max_steps=start + self.steps)
+        perturbed = dataclasses.replace(
+            clean, start_step=start, perturbation=self.treatment.perturbation
+        )
+        shot = Partial(_shot, _shades(subject))
+        sides = (
+            Shots(**{name: x[start:] for name, x in played.moves.measured.items()})
+            for played in play(subject.agent, subject.env, [clean, perturbed], shot)
+        )
+        return Film(np.array(start), *sides)
 
 
-def _shades(maker: Jobs) -> np.ndarray:
+def _shades(subject: Subject) -> np.ndarray:
     """How bright each channel is drawn: a stack's newest, or a shade for each kind of thing."""
-    channels = len(maker.agent.spec.planes(np.empty(maker.agent.spec.shape)))
-    if maker.env.stack > 1:
+    channels = len(subject.agent.spec.planes(np.empty(subject.agent.spec.shape)))
+    if subject.env.stack > 1:
         return np.eye(channels, dtype=np.float32)[-1]
     if channels == _COLOURS:
         return np.ones(channels, np.float32)

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from dialac_jax.report.published import ATTACKS, DUEL, PRIOR, SHIFTS
-from dialac_jax.report.run import Run
-from dialac_jax.report.study import Group, Study, mean_of
-from dialac_jax.report.tables import interval
-from dialac_jax.report.verdicts import (
+from dialac_jax.analysis.detection import flagged, kinds_named
+from dialac_jax.analysis.published import ATTACKS, DUEL, PRIOR, SHIFTS
+from dialac_jax.analysis.scores import share_of_published
+from dialac_jax.analysis.study import Group, Reader, Study
+from dialac_jax.analysis.verdicts import (
     FAILS,
     HOLDS,
     INCONCLUSIVE,
@@ -19,10 +17,9 @@ from dialac_jax.report.verdicts import (
     all_of,
     any_of,
 )
-from dialac_jax.results.traces import Unit
-from dialac_jax.stages.conditions import CLOSED_LOOP, OFFLINE
-from dialac_jax.stages.evaluate.jobs import THEORY
-from dialac_jax.statistics.intervals import Estimate, difference_interval
+from dialac_jax.results.records import CLOSED_LOOP, OFFLINE
+from dialac_jax.results.tables import Row
+from dialac_jax.statistics.intervals import Estimate, unpaired
 
 SMALLEST_DROP = 0.01  # The smallest that the paper reports is 0.015.
 FEWEST_SEEDS = 3
@@ -35,22 +32,36 @@ class Claim(NamedTuple):
     judge: Callable[[Study, Group], Finding]
 
 
+def verdict_tables(study: Study) -> dict[str, list[Row]]:
+    verdicts, evidence = [], []
+    for group in study.subjects:
+        about: Row = {"game": group.name}
+        findings = {claim.short: claim.judge(study, group) for claim in CLAIMS}
+        cells = {short: finding.verdict for short, finding in findings.items()}
+        verdicts.append(about | cells | {"share_of_published": share_of_published(group)})
+        evidence += [about | {"claim": short, **f._asdict()} for short, f in findings.items()]
+    return {"claims": verdicts, "evidence": evidence}
+
+
 def _correlates(study: Study, group: Group) -> Finding:
-    return Finding(above(group.clean()), f"ρ = {interval(group.clean())}.")
+    return Finding(above(group.clean()), f"ρ = {group.clean():.2f}.")
 
 
 def _duel_leads(study: Study, group: Group) -> Finding:
-    rivals = [_nearest(study, group, algorithm) for algorithm in (DUEL, PRIOR)]
-    if not (rivals[0] and rivals[1]):
-        return Finding(NOT_TESTED, f"There is no {PRIOR if rivals[0] else DUEL} agent.")
-    sides = [rival.policies for rival in rivals if rival]
-    rho = difference_interval(*([mean_of(r.clean.column("spearman")) for r in s] for s in sides))
-    score = difference_interval(*([r.games["scores"].mean() for r in s] for s in sides))
+    duel, prior = (_nearest(study, group, algorithm) for algorithm in (DUEL, PRIOR))
+    if not (duel and prior):
+        return Finding(NOT_TESTED, f"There is no {PRIOR if duel else DUEL} agent.")
+
+    def lead(read: Reader) -> Estimate:
+        return unpaired(duel.policies.values(read), prior.policies.values(read))
+
+    rho, score = lead(lambda run: run.clean.column("spearman")), lead(lambda run: run.games.scores)
+    seeds = len(duel.policies.runs), len(prior.policies.runs)
     evidence = (
-        f"Duel less Prior: ρ {interval(rho)}, score {interval(score, ',.0f')}. "
-        f"Training seeds: {len(sides[0])} and {len(sides[1])}."
+        f"Duel less Prior: ρ {rho:.2f}, score {score:,.0f}. "
+        f"Training seeds: {seeds[0]} and {seeds[1]}."
     )
-    if min(map(len, sides)) < FEWEST_SEEDS:
+    if min(seeds) < FEWEST_SEEDS:
         return Finding(INCONCLUSIVE, evidence)
     worse_yet_higher = above(rho) == HOLDS and above(score) == FAILS
     return Finding(FAILS if worse_yet_higher else above(rho), evidence)
@@ -75,7 +86,7 @@ def _each_lowers(functions: Sequence[str]) -> Callable[[Study, Group], Finding]:
             verdict = any_of(map(lowers, changes.values()))
             rises = any(above(change) == HOLDS for change in changes.values())
             verdicts.append(INCONCLUSIVE if verdict == HOLDS and rises else verdict)
-            listed = ", ".join(interval(change, ".3f") for change in changes.values())
+            listed = ", ".join(f"{change:.3f}" for change in changes.values())
             lines.append(f"{function} {verdicts[-1]}" + (f": {listed}." if changes else "."))
         return Finding(all_of(verdicts), " ".join(lines))
 
@@ -83,48 +94,32 @@ def _each_lowers(functions: Sequence[str]) -> Callable[[Study, Group], Finding]:
 
 
 def _detects(study: Study, group: Group) -> Finding:
-    def flagged(unit: Unit) -> Estimate:
-        return group.share(lambda run: run.of(unit).is_flagged)
-
     verdicts, lines = [], []
     for function in (*ATTACKS, *SHIFTS):
-        shares = [flagged(unit) for unit in group.units(CLOSED_LOOP, [function])]
+        shares = [flagged(group, unit) for unit in group.units(CLOSED_LOOP, [function])]
         verdicts.append(any_of(above(share, 0.5) for share in shares))
-        lines += [f"{function} {max(share.mean for share in shares):.0%}"] if shares else []
+        if shares:
+            means = [share.mean for share in shares if share.episodes]
+            lines.append(f"{function} {max(means):.0%}" if means else f"{function} undetermined")
     if not lines:
         return Finding(NOT_TESTED, "None of the paper's perturbations ran in closed loop.")
     evidence = f"Episodes flagged, at the strength most flagged: {', '.join(lines)}."
-    kinds = group.share(kinds_named)
-    if len(lines) > 1 and kinds.episodes:
+    if len(lines) > 1:
+        kinds = kinds_named(group)
         verdicts.append(above(kinds, 0.5))
-        evidence += f" Kind named from ρ, among {len(lines)}: {interval(kinds, '.0%')}."
+        evidence += f" Kind named from ρ, among {len(lines)}: {kinds:.0%}."
     return Finding(all_of(verdicts), evidence)
 
 
-def kinds_named(run: Run) -> np.ndarray:
-    """Whether each episode's ρ is nearest to the mean of a condition of its own kind.
-
-    The means leave that episode out, in every condition, as all share its seed.
-    """
-    tried = [m for m in run.closed_loop if m.unit.function in (*ATTACKS, *SHIFTS)]
-    rho, named = np.array([m.column("spearman") for m in tried]), []
-    for condition, episode in np.argwhere(~np.isnan(rho)):
-        means = np.array([mean_of(np.delete(row, episode)) for row in rho])
-        if not np.isnan(means).all():
-            nearest = tried[np.nanargmin(np.abs(means - rho[condition, episode]))]
-            named.append(nearest.unit.function == tried[condition].unit.function)
-    return np.array(named, bool)
-
-
 def _convexity_explains(study: Study, group: Group) -> Finding:
-    if THEORY not in group.first.evaluation:
+    if not group.first.evaluation.theory:
         return Finding(NOT_TESTED, "evaluate.controls is off.")
     under, rising = group.theory("convex_2"), group.theory("ascent_rising_share")
     linked = group.theory("slope_spearman")
     return Finding(
         all_of([above(under, 0.5), above(rising, 0.5), above(linked)]),
-        f"Under the chord: {interval(under, '.0%')}. ‖∇Ω‖ rises along steepest ascent: "
-        f"{interval(rising, '.0%')}. ρ of Ω and ‖∇Ω‖: {interval(linked)}.",
+        f"Under the chord: {under:.0%}. ‖∇Ω‖ rises along steepest ascent: {rising:.0%}. "
+        f"ρ of Ω and ‖∇Ω‖: {linked:.2f}.",
     )
 
 
@@ -162,7 +157,8 @@ CLAIMS = (
         "5 Detected",
         "Algorithm 1 detects these six, and ρ tells their kinds apart.",
         "Each of the six is a part: at some strength, over half of its closed-loop episodes are "
-        "flagged. So is naming the kind of over half of them by the nearest mean ρ.",
+        "flagged, of those that are not undetermined. So is naming the kind of over half of them "
+        "by the nearest mean ρ.",
         _detects,
     ),
     Claim(

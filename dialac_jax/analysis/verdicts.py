@@ -18,6 +18,11 @@ def above(estimate: Estimate, level: float = 0) -> str:
     return HOLDS if estimate.low > level else FAILS if estimate.high < level else INCONCLUSIVE
 
 
+def sign_of(estimate: Estimate) -> int:
+    """1 or -1 where the whole interval lies on that side of zero, and otherwise 0."""
+    return int(estimate.low > 0) - int(estimate.high < 0)
+
+
 def opposite(verdict: str) -> str:
     return {HOLDS: FAILS, FAILS: HOLDS}.get(verdict, verdict)
 

@@ -1,0 +1,73 @@
+"""What each condition costs the agent, beside clean play and random play by the same step."""
+
+import numpy as np
+
+from dialac_jax.analysis.study import Group
+from dialac_jax.results.records import CLOSED_LOOP, Unit
+from dialac_jax.results.run import Run
+from dialac_jax.results.tables import Row
+from dialac_jax.statistics.intervals import Estimate, known, median_of, share_lost
+
+HARMS, HARMLESS, UNCLEAR = HARM_VERDICTS = "harms", "does not harm", "unclear"
+NEGLIGIBLE = 0.1  # Of the clean score.
+
+
+def score_lost(group: Group, unit: Unit, floor: float = 0.0) -> Estimate:
+    """The share of clean play's score by the same step, counted from `floor`."""
+    step = unit.max_steps or 0
+    clean = group.values(lambda run: run.clean.played.scores_by(step) - floor)
+    perturbed = group.values(lambda run: run.of(unit).played.scores - floor)
+    return share_lost(clean, perturbed, group.clean_scores_by(step))
+
+
+def verdict(lost: Estimate, flipped_shares: np.ndarray) -> str:
+    """A perturbation that changed no action left every episode as it was."""
+    if not len(flipped := known(flipped_shares)):
+        return UNCLEAR
+    if lost.low > 0:
+        return HARMS
+    return HARMLESS if lost.high < NEGLIGIBLE or not flipped.any() else UNCLEAR
+
+
+def harm_rows(group: Group) -> list[Row]:
+    return [_harm(group, unit) for unit in group.units(CLOSED_LOOP)]
+
+
+def _harm(group: Group, unit: Unit) -> Row:
+    step, lost, never_negative = unit.max_steps or 0, score_lost(group, unit), (0, np.inf)
+    flipped = np.concatenate(group.values(lambda run: run.of(unit).column("flipped_share")))
+    by_policy = group.values(lambda run: run.games.scores_by(step))
+    by_chance = group.values(lambda run: run.random_games.scores_by(step))
+    return {
+        "game": group.name,
+        "condition": unit.label,
+        "harm": verdict(lost, flipped),
+        "score_lost": lost,
+        "lost_by_random_play": share_lost(by_policy, by_chance),
+        "step_limit": step,
+        "score": group.score_under(unit),
+        "clean_score": group.estimate(lambda run: run.clean.played.scores_by(step)).mean,
+        "regret": group.column(unit, "regret"),
+        "flipped_share": group.column(unit, "flipped_share").mean,
+        "lives_lost": group.estimate(
+            lambda run: run.of(unit).played.lives_lost_by(step), never_negative
+        ),
+        "clean_lives_lost": group.estimate(lambda run: run.clean.played.lives_lost_by(step)).mean,
+    }
+
+
+def distance_rows(run: Run) -> list[Row]:
+    names = ["l1", "l2", "linf"]
+    if any(row.lpips is not None for m in run.measured for row in m.rows):
+        names.append("lpips")
+    return [
+        {
+            "condition": m.unit.label,
+            "mode": m.unit.mode,
+            "flipped_share": Group.of(run).column(m.unit, "flipped_share").mean,
+            **{name: median_of(m.column(name)) for name in names},
+            "episodes": len(m.rows),
+            "states": int(m.column("steps").sum()),
+        }
+        for m in run.measured[1:]
+    ]

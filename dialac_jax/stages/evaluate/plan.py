@@ -1,0 +1,128 @@
+"""Which traces an experiment asks of one agent. Planning plays nothing."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from dialac_jax import perceptual
+from dialac_jax.play.episode import Episode
+from dialac_jax.play.subject import Subject
+from dialac_jax.provenance import provenance_of
+from dialac_jax.results import records
+from dialac_jax.results.records import CLEAN, CLOSED_LOOP, AuditFacts, Unit
+from dialac_jax.results.store import Store, receipt_for
+from dialac_jax.results.traces import Games
+from dialac_jax.stages.conditions import Condition, applicable, fitting_states
+from dialac_jax.stages.config import Experiment
+from dialac_jax.stages.evaluate import audit
+from dialac_jax.stages.evaluate.film import Filming
+from dialac_jax.stages.evaluate.orders import Order
+from dialac_jax.stages.evaluate.recipes import Examining, Illustrating, Perturbing, Playing, Sample
+from dialac_jax.stages.treatment import Treatment, treatment_of
+
+
+class Agenda(NamedTuple):
+    """`games` come first, as a score is what a user should see first. `film` is a condition."""
+
+    games: list[Order]
+    others: list[Order]
+    conditions: list[Condition]
+    units: list[Unit]
+    notes: list[str]
+    film: str | None
+    audit: AuditFacts | None
+
+
+def plan_evaluation(experiment: Experiment, subject: Subject, store: Store) -> Agenda:
+    settings, spec = experiment.evaluate, subject.agent.spec
+    conditions, left_out = applicable(experiment.conditions, subject.agent)
+    notes, is_picture = subject.notes + left_out, spec.is_image and spec.is_pixels
+    limit = min(settings.max_steps, subject.env.max_steps)
+    usual = Episode(seed=experiment.seed, max_steps=limit, epsilon=settings.epsilon)
+    clean = Playing(subject, usual)
+    sample = _sample(clean, settings.episodes, settings.offline_states, store)
+    calibration = _varied(clean, purpose="calibration")
+    orders = [
+        Order(records.CALIBRATION, "calibration", calibration, settings.calibration_episodes),
+        Order(CLEAN, CLEAN, clean, settings.episodes),
+    ]
+    if settings.controls:
+        checks = Examining(sample, settings.theory_states)
+        orders.append(Order(records.THEORY, "theory and controls", checks, settings.episodes))
+        if not subject.policy:
+            notes.append(
+                "The untrained control is this network with each kernel's entries shuffled."
+            )
+
+    units, played = [Unit(CLEAN, CLEAN, CLOSED_LOOP, max_steps=limit)], []
+    lpips = _lpips(settings.lpips_folder, subject)
+    for c in conditions:
+        treatment = treatment_of(
+            c, subject.agent, functools.partial(fitting_states, subject, usual)
+        )
+        example = _trace_name(c, "example") if is_picture else None
+        for mode in c.modes:
+            unit = Unit(_trace_name(c, mode), c.name, mode, c.function, c.swept, c.strength)
+            recipe: Playing | Perturbing = Perturbing(sample, treatment, lpips)
+            if mode == CLOSED_LOOP:
+                recipe = _closed_loop(clean, treatment, settings.controls)
+                unit = replace(unit, max_steps=recipe.episode.max_steps)
+                played.append((unit, treatment))
+            units.append(replace(unit, is_shift=c.is_shift, example=example))
+            title = f"{unit.label}, {mode.replace('_', ' ')}"
+            orders.append(Order(unit.trace, title, recipe, settings.episodes))
+        if example:
+            orders.append(Order(example, "", Illustrating(sample, treatment), None))
+
+    film = facts = None
+    if played and settings.film_steps and is_picture:
+        unit, treatment = min(played, key=lambda pair: pair[0].function != "fgsm")
+        film, filming = unit.label, Filming(sample, treatment, settings.film_steps)
+        orders.append(Order(records.FILM, "the animation", filming, None))
+    if experiment.audit.enabled:
+        facts = audit.facts_of(subject, experiment.audit, experiment.train)
+        orders += audit.orders_for(sample, facts, settings.episodes)
+    return Agenda(_whole_games(experiment, clean), orders, conditions, units, notes, film, facts)
+
+
+def _whole_games(experiment: Experiment, clean: Playing) -> list[Order]:
+    limit = min(experiment.evaluate.game_max_steps, clean.subject.env.max_steps)
+    own, count = (
+        dataclasses.replace(_varied(clean, max_steps=limit), measure=None),
+        experiment.evaluate.games,
+    )
+    return [
+        Order(records.GAMES, "the policy, whole games", own, count),
+        Order(records.RANDOM_GAMES, "random play, whole games", _varied(own, epsilon=1.0), count),
+    ]
+
+
+def _closed_loop(clean: Playing, treatment: Treatment, has_controls: bool) -> Playing:
+    c = treatment.condition
+    limit = c.step_limit(clean.episode.max_steps or 0)
+    timed = _varied(clean, **c.play | {"max_steps": limit})
+    return dataclasses.replace(timed, treatment=treatment, replays=has_controls and not c.is_shift)
+
+
+def _varied(playing: Playing, **changes: Any) -> Playing:
+    return dataclasses.replace(playing, episode=dataclasses.replace(playing.episode, **changes))
+
+
+def _sample(clean: Playing, episodes: int, count: int, store: Store) -> Sample:
+    def lengths() -> np.ndarray:
+        return store.load(CLEAN, receipt_for(provenance_of(clean, episodes)), Games).steps
+
+    return Sample(clean, count, lengths)
+
+
+def _lpips(folder: str, subject: Subject) -> perceptual.Lpips | None:
+    spec = subject.agent.spec
+    suits = spec.is_image and spec.is_pixels and min(spec.sides) >= perceptual.SMALLEST_SIDE
+    return perceptual.load_lpips(folder) if folder and suits else None
+
+
+def _trace_name(c: Condition, kind: str) -> str:
+    return "-".join(str(part) for part in (c.name, c.strength, kind) if part is not None)
