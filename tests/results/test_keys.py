@@ -29,7 +29,7 @@ HARMLESS = {"diagnose.tolerance", "audit.minimum_score"}
 UNUSED_BY_TRIALS = ("start_step", "max_steps")
 
 CHANGES = {
-    "evaluate.offline_states": 9,
+    "evaluate.game_max_steps": 9,
     "network.convolutions": ((8, 4, 4),),
     "network.shared": (8,),
     "network.stream": (8,),
