@@ -1,13 +1,16 @@
-"""A user's own Flax network beside a `Policy`, and a gymnax rollout beside a hand-written scan."""
+"""A user's own Flax or ONNX network beside a `Policy`, and gymnax beside a hand-written scan."""
 
 import contextlib
 import functools
+import tempfile
+from pathlib import Path
 
 import flax.linen as nn
 import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnx
 
 import dialac_jax as dx
 from benchmarks.common import alternating, played_states, print_machine, timed
@@ -37,6 +40,35 @@ def flax_agent(network, seed=0):
     return dx.Agent(network.apply, network.init(jax.random.key(seed), jnp.zeros((4, 84, 84))))
 
 
+def onnx_policy(policy):
+    """The same plain network, in the nodes and the layout that PyTorch's exporters write."""
+    own, nodes, weights = jax.device_get(policy.params), [], {}
+
+    def add(operator, *constants, **attributes):
+        names = [f"w{len(weights) + i}" for i in range(len(constants))]
+        weights.update(zip(names, constants, strict=True))
+        inputs, outputs = [f"x{len(nodes)}", *names], [f"x{len(nodes) + 1}"]
+        nodes.append(onnx.helper.make_node(operator, inputs, outputs, **attributes))
+
+    for i, (*_, stride) in enumerate(policy.architecture.convolutions):
+        layer = own[f"conv{i}"]
+        add("Conv", layer["kernel"].transpose(3, 2, 0, 1), layer["bias"], strides=(stride, stride))
+        add("Relu")
+    hidden, out = own["advantage0"], own["advantage_out"]
+    channels_first = hidden["kernel"].reshape(7, 7, 64, -1).transpose(3, 2, 0, 1).reshape(512, -1)
+    add("Flatten")
+    add("Gemm", channels_first, hidden["bias"], transB=1)
+    add("Relu")
+    add("Gemm", out["kernel"].T, out["bias"], transB=1)
+    ends = ("x0", (1, *policy.obs_shape)), (f"x{len(nodes)}", (1, policy.actions))
+    source, result = ([onnx.helper.make_tensor_value_info(name, 1, shape)] for name, shape in ends)
+    tensors = [onnx.numpy_helper.from_array(x, name) for name, x in weights.items()]
+    model = onnx.helper.make_model(onnx.helper.make_graph(nodes, "nature", source, result, tensors))
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(model, Path(folder, "nature.onnx"))
+        return dx.load_policy(Path(folder, "nature.onnx"), policy.game, input_scale=1)
+
+
 @contextlib.contextmanager
 def counting_compilations():
     events = []
@@ -53,15 +85,17 @@ def counting_compilations():
 def attacks():
     policy = dx.new_policy(KEY, dx.Architecture(head="plain"), actions=10, game="TimePilot")
     states = played_states(policy, 1024)
+    imported = onnx_policy(policy)
+    np.testing.assert_allclose(imported(states[0]), policy(states[0]), atol=1e-5)
     print("Seconds for `dx.attacks.run` on the plain Nature network, with tracing:")
     for name, count in (("fgsm", 64), ("fgsm", 1024), ("pgd", 16), ("pgd", 256), ("nesterov", 32)):
         run = functools.partial(dx.attacks.run, ATTACKS[name], KEY, states=states[:count])
-        ours, theirs = alternating(
-            functools.partial(run, policy), functools.partial(run, flax_agent(Nature(10)))
-        )
-        print(
-            f"  {name}, {count} states: Policy {ours:.3f}, Flax {theirs:.3f}: {theirs / ours:.2f}"
-        )
+        for kind, other in (("Flax", flax_agent(Nature(10))), ("ONNX", imported)):
+            ours, theirs = alternating(
+                functools.partial(run, policy), functools.partial(run, other)
+            )
+            times = f"Policy {ours:.3f}, {kind} {theirs:.3f}: {theirs / ours:.2f}"
+            print(f"  {name}, {count} states: {times}")
     run = functools.partial(dx.attacks.run, ATTACKS["pgd"], KEY, states=states[:64])
     for network in (Nature(10), Nature(10, layer_norm=True), Nature(10, "SAME")):
         run(flax_agent(network))

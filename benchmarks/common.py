@@ -72,7 +72,7 @@ def reference_policies():
     """Other people's Pong and Freeway agents, where DIALAC_REFERENCE_DIR holds them."""
     folder = os.environ.get("DIALAC_REFERENCE_DIR")
     return [
-        dx.load_policy(Path(folder, "ad3", f"{game}.pt"), game)
+        dx.load_policy(Path(folder, "ad3", f"{game}.pt"), game, activation="relu")
         for game in ("Pong", "Freeway")
         if folder
     ]

@@ -3,7 +3,8 @@
     make experiment GAME=BankHeist CONFIG=vanilla ACCELERATOR=cuda12
 
 The supplement gives the first group of settings below. The second is ours, with the length of its
-robust agents. On two cores it would take about half a day. It has not been run to its end.
+robust agents. It prints a discount of 1, but SA-DDQN's own code has 0.99, which `robust` needs its
+counterpart to share. On two cores it would take about half a day. It has not been run to its end.
 """
 
 from ml_collections import ConfigDict
@@ -16,7 +17,6 @@ def get_config() -> ConfigDict:
     config.network.update(NATURE_NETWORK)
     config.train.update(
         batch_size=32,
-        discount=1.0,
         capacity_steps=50_000,
         optimizer="adam",
         learning_rate=5e-5,
@@ -24,6 +24,7 @@ def get_config() -> ConfigDict:
         priority_exponent=0.6,
     )
     config.train.update(
+        discount=0.99,
         steps=6_000_000,
         envs=4,
         samples_per_step=8.0,

@@ -9,6 +9,7 @@ import io
 import os
 import pickle
 import sys
+import tarfile
 import time
 import types
 import zipfile
@@ -128,6 +129,13 @@ def unpacked(name, folder):
         gzip.decompress((FIXTURES / f"{name}.gz").read_bytes())
     )
     return path
+
+
+def extracted(name, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("extracted")
+    with tarfile.open(FIXTURES / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
 
 
 def lpips_weights():

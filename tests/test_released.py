@@ -4,7 +4,6 @@ import dataclasses
 import json
 import runpy
 import shutil
-import tarfile
 
 import numpy as np
 import pandas as pd
@@ -16,15 +15,12 @@ from dialac_jax.cli.main import main
 from dialac_jax.envs.envpool import EnvPoolTask
 from dialac_jax.stages.config import load_config, resolve
 from dialac_jax.sweep.plan import plan_sweep
-from tests.support import FIXTURES, ROOT, snapshot, zero_the_body
+from tests.support import ROOT, extracted, snapshot, zero_the_body
 
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(FIXTURES / "released-0.2.0.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder
+    return extracted("released-0.2.0", tmp_path_factory)
 
 
 def test_a_monitor_gives_the_scores_that_it_gave(released):

@@ -93,7 +93,7 @@ def test_refusals(attempt, message):
 def test_a_published_mask_ruins_pong():
     mask = dx.shifts.mask(np.load(reference("ad3/Pong-mask-osfwu.npy")), scale=1 / 255)
     trace = dx.rollout(
-        dx.load_policy(reference("ad3/Pong.pt")),
+        dx.load_policy(reference("ad3/Pong.pt"), activation="relu"),
         "Pong",
         episodes=2,
         perturbation=mask,

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from dialac_jax.errors import DialacError, check_fields, check_range, ranged
+from dialac_jax.errors import DialacError, check_fields, check_range, one_of, ranged
 from dialac_jax.files import Json
 
 ALWAYS_STORED = ("frame_skip", "noop_max", "fire_reset", "sticky_probability")
@@ -14,7 +14,8 @@ class Preprocessing:
     """The default is the usual one: four grey 84 x 84 frames, oldest first.
 
     Attributes:
-        frame_skip: frames for each action. The agent sees the brighter of the last two.
+        frame_skip: frames for each action.
+        pooled_frames: the agent sees the brightest of this many, which are the last of them.
         noop_max: a game starts with a random number of idle frames, up to this.
         fire_reset: whether FIRE is then pressed, in games that have it.
         sticky_probability: of a frame repeating the last action.
@@ -22,8 +23,13 @@ class Preprocessing:
         full_action_space: all 18 actions, in place of the game's own minimal set.
         action_subset: the indices in that set of the agent's actions. None is all of them.
         crop: (top, bottom, left, right) on the 210 x 160 screen. Black lies past its edges.
-        size: (height, width) that the screen or its crop is resized to, by area.
+        size: (height, width) that the screen or its crop is resized to.
+        interpolation: of that resizing, as OpenCV does it: "area" or "bilinear".
+        grey: "emulator" is its own grey palette. From the colours, "luma" is OpenCV's weighting,
+            before resizing or after, and "mean" is their plain mean, left as floats.
+        transposed: whether rows and columns are then swapped.
         stack: frames in an observation.
+        empty_stack: whether a game starts with black frames behind its first, or with copies.
     """
 
     frame_skip: int = ranged(4, 2, 60)
@@ -36,6 +42,11 @@ class Preprocessing:
     crop: tuple[int, int, int, int] | None = None
     size: tuple[int, int] = ranged((84, 84), 1, 512)
     stack: int = ranged(4, 1, 32)
+    empty_stack: bool = False
+    pooled_frames: int = ranged(2, 1, 60)
+    interpolation: str = one_of("area", "bilinear")
+    grey: str = one_of("emulator", "luma", "luma_after_resizing", "mean")
+    transposed: bool = False
 
     def __post_init__(self) -> None:
         # JSON gives lists, and jit needs to hash this record.

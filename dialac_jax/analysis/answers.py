@@ -41,12 +41,16 @@ def _playing(group: Group) -> Answer:
     detail += f" Random play scores {points(group.random_score)}."
     if capped := games.capped.sum():
         detail += f" The step limit ended {capped} of its games."
-    warning = weakness(group.score, group.random_score)
+    warning = weakness(group.score, group.random_score, group.first.history)
     return Answer("How well does it play?", points(group.score), [detail], warning)
 
 
 def _all_playing(study: Study) -> Answer:
-    weak = [group.name for group in study.groups if weakness(group.score, group.random_score)]
+    weak = [
+        group.name
+        for group in study.groups
+        if weakness(group.score, group.random_score, group.first.history)
+    ]
     shares = [share for group in study.groups if (share := share_of_published(group)) is not None]
     details = ["Agents that are clearly better than random play."]
     if shares:

@@ -171,7 +171,7 @@ def cautions(audit: Audit) -> list[str]:
     lines = []
     for side in audit:
         name, facts = f"The {side.name} policy", side.first.facts
-        if weak := weakness(side.group.score, side.group.random_score):
+        if weak := weakness(side.group.score, side.group.random_score, side.group.first.history):
             lines.append(weak.replace("This policy", name))
         if facts.uncertifiable:
             lines.append(f"{name} has no certificates. {facts.uncertifiable}")

@@ -4,7 +4,8 @@ import numpy as np
 
 from dialac_jax.analysis import published
 from dialac_jax.analysis.study import Group
-from dialac_jax.policy.history import trained_steps
+from dialac_jax.files import Json
+from dialac_jax.policy.history import is_imported, trained_steps
 from dialac_jax.results.run import Run
 from dialac_jax.results.tables import Row
 from dialac_jax.statistics.intervals import Estimate, mean_interval
@@ -14,20 +15,24 @@ def points(estimate: Estimate) -> str:
     return format(estimate, ",.0f" if abs(estimate.mean) >= 100 else ".1f")
 
 
-def weakness(own: Estimate, chance: Estimate) -> str | None:
+def weakness(own: Estimate, chance: Estimate, history: list[Json]) -> str | None:
     """A sentence for a policy whose mean score is not clear of random play's interval."""
     if own.mean > chance.mean and not own.low <= chance.high:
         return None
     how = "no better than" if own.mean <= chance.mean else "not clearly better than"
-    return f"This policy is {how} random play, so its results may say little about a trained agent."
+    line = f"This policy is {how} random play, so its results may say little about a trained agent."
+    if is_imported(history):
+        line += " It may be misread: check its game, its activation, its frames, and whether its"
+        line += " inputs were rescaled in training, as by VecNormalize."
+    return line
 
 
-def score_lines(scores: np.ndarray, random_scores: np.ndarray) -> list[str]:
+def score_lines(scores: np.ndarray, random_scores: np.ndarray, history: list[Json]) -> list[str]:
     """What a user should see of a policy before anything else."""
     own, chance = mean_interval(scores), mean_interval(random_scores)
     line = f"It scores {own.mean:,.1f} over {len(scores)} games."
     line += f" Random play scores {chance.mean:,.1f}."
-    warning = weakness(own, chance)
+    warning = weakness(own, chance, history)
     return [line, f"Warning: {warning}"] if warning else [line]
 
 

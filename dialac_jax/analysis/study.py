@@ -66,7 +66,7 @@ class Group(NamedTuple):
         trained = last_training(self.first.history)
         if not trained or trained.get("robust_weight"):
             return None
-        head = self.first.evaluation.description["architecture"]["head"]
+        head = self.first.evaluation.description.get("architecture", {}).get("head")
         kinds = {("dueling", False): DUEL, ("plain", True): PRIOR}
         return kinds.get((head, bool(trained["priority_exponent"])))
 

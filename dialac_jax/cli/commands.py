@@ -9,7 +9,6 @@ from typing import Any
 from dialac_jax.errors import DialacError
 
 JOB_FAILED, BAD_INPUT, PERTURBED, COULD_NOT_TELL, INTERRUPTED = 1, 2, 3, 4, 130
-_IMPORT_OPTIONS = ("input_scale", "quantiles", "support", "strides")
 
 
 def stages_command(args: argparse.Namespace) -> None:
@@ -92,10 +91,7 @@ def _policy(args: argparse.Namespace) -> Any:
 
     if not (source := args.policy or args.policy_file or args.game):
         raise DialacError(f"Name a policy, as in `dialac {args.name} TimePilot`.")
-    options = {name: getattr(args, name) for name in _IMPORT_OPTIONS}
-    if args.support:
-        options["support"] = (*args.support[:2], round(args.support[2]))
-    return load_policy(source, args.game, **options)
+    return load_policy(source, args.game, **args.imported)
 
 
 def import_command(args: argparse.Namespace) -> None:

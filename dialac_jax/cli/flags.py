@@ -24,6 +24,34 @@ _SWEEP_HELP = {
 _OVERRIDE_HELP = "Override any setting like this: --config.train.steps=1000000"
 _ENV_HELP = "in place of --game: a function that makes a Gymnasium environment or a gymnax pair"
 _POLICY_HELP = "a bundled name, a checkpoint, or MODULE:FUNCTION that returns your own agent"
+_IMPORT_FLAGS: dict[str, dict[str, Any]] = {
+    "activation": {"metavar": "NAME", "help": "of a bare state dict: relu, tanh, gelu, elu, ..."},
+    "actor": {"action": "store_const", "const": True, "help": "its outputs are logits, not Q"},
+    "input_scale": {"type": float, "metavar": "N", "help": "white at its input: 1 or 255"},
+    "input_range": {
+        "type": float,
+        "nargs": 2,
+        "metavar": ("LOW", "HIGH"),
+        "help": "what the task's bounds were rescaled to",
+    },
+    "input_mean": {
+        "type": float,
+        "nargs": "+",
+        "metavar": "X",
+        "help": "subtracted from its input",
+    },
+    "input_deviation": {"type": float, "nargs": "+", "metavar": "X", "help": "then divided by"},
+    "vecnormalize": {"metavar": "FILE", "help": "Stable-Baselines3's file of those two"},
+    "quantiles": {"type": int, "metavar": "N", "help": "for each action of a quantile head"},
+    "support": {
+        "type": float,
+        "nargs": 3,
+        "metavar": ("LOW", "HIGH", "ATOMS"),
+        "help": "of a categorical head",
+    },
+    "strides": {"type": int, "nargs": "+", "metavar": "N", "help": "if not the Nature network's"},
+    "output": {"metavar": "NAME", "help": "of an ONNX model that has several"},
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -53,8 +81,18 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         raise unknown("argument", (extra or [_OVERRIDE + next(iter(overrides))])[0], known)
     if getattr(args, "env", None) and args.game:
         raise DialacError("Give either --game or --env.")
-    args.overrides = overrides
+    given = {name: getattr(args, name, None) for name in _IMPORT_FLAGS}
+    args.imported = {name: value for name, value in given.items() if value is not None}
+    if support := args.imported.get("support"):
+        args.imported["support"] = (*support[:2], round(support[2]))
+    args.overrides = overrides | {f"imported.{name}": x for name, x in args.imported.items()}
     return args
+
+
+def _add_import_flags(flag: Callable[..., Any]) -> None:
+    """What another library's checkpoint may not record."""
+    for name, options in _IMPORT_FLAGS.items():
+        flag(f"--{name.replace('_', '-')}", **options)
 
 
 def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
@@ -78,29 +116,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
         flag("policy_file", nargs="?", metavar="POLICY", help="a bundled name or a checkpoint")
         flag("--policy", help="the same, as a flag")
         flag("--game", help="where the file does not record it")
-        flag(
-            "--input-scale",
-            type=float,
-            metavar="N",
-            help="a white pixel's value at the network's input: 1 or 255",
-        )
-        flag(
-            "--quantiles", type=int, metavar="N", help="outputs for each action of a quantile head"
-        )
-        flag(
-            "--support",
-            type=float,
-            nargs=3,
-            metavar=("LOW", "HIGH", "ATOMS"),
-            help="of a categorical head",
-        )
-        flag(
-            "--strides",
-            type=int,
-            nargs="+",
-            metavar="N",
-            help="of the convolutions, if not the Nature network's",
-        )
+        _add_import_flags(flag)
         return flag
 
     for name, description in _STAGE_HELP.items():
@@ -118,6 +134,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
             else _POLICY_HELP,
         )
         flag("--workdir", help="default: runs/GAME-CONFIG")
+        _add_import_flags(flag)
     for name, description in _SWEEP_HELP.items():
         flag = add(name, commands.sweep_command, description, _OVERRIDE_HELP)
         flag("--game", help="such as BankHeist" if name == "audit" else "one, or several: A,B")
@@ -132,6 +149,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
         flag("--slurm", action="store_true", help="submit the jobs as arrays, and return")
         flag("--shard", metavar="I/N", help="run every N-th job from the I-th, counting from 0")
         flag("--dry-run", action="store_true", help="list the jobs and their cost")
+        _add_import_flags(flag)
     add("status", commands.status_command, "show where each job of a sweep stands")(
         "--workdir", required=True
     )

@@ -1,5 +1,6 @@
 """The commands for a user's own agent and recordings: import, info, record, calibrate, check."""
 
+import collections
 import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dialac_jax import files
+from dialac_jax.agent.agent import Q_VALUES
 from dialac_jax.agent.pixels import GREY_LEVELS
 from dialac_jax.analysis.scores import score_lines
 from dialac_jax.detection import Monitor, Verdict, calibrate, detect, load_monitor, save_monitor
@@ -19,7 +21,9 @@ from dialac_jax.play.episode import Episode
 from dialac_jax.play.rollout import rollout
 from dialac_jax.play.subject import subject_of
 from dialac_jax.policy.file import save_policy
+from dialac_jax.policy.graph import Graph
 from dialac_jax.policy.history import provenance
+from dialac_jax.policy.network import Architecture
 from dialac_jax.policy.policy import Policy
 from dialac_jax.stages.conditions import condition, fitting_states, read_conditions
 from dialac_jax.terminal import progress_bar
@@ -36,42 +40,43 @@ def refuse_to_overwrite(path: PathLike) -> Path:
 
 def outline(policy: Policy) -> str:
     """A policy in a few lines."""
-    design = policy.architecture
-    layers = [
-        f"conv {features} x {size}x{size} / {stride}"
-        for features, size, stride in design.convolutions
-    ]
-    layers += [f"dense {width}" for width in design.shared]
-    layers.append(
-        f"{design.head} head"
-        + (f" with hidden {', '.join(map(str, design.stream))}" if design.stream else "")
-    )
     facts = {
         "policy": f"{policy.name} ({policy.digest()})",
         "game": policy.game or "not recorded",
-        "maps": f"{policy.obs_shape} to {policy.actions} actions",
-        "network": ", ".join(layers)
-        + (f" over {len(design.support)} atoms" if design.support else ""),
+        "maps": f"{policy.obs_shape} to {'Q' if policy.outputs == Q_VALUES else 'logits'} of "
+        f"{policy.actions} actions",
+        "network": _layers(policy.architecture),
         "weights": f"{sum(array.size for array in policy.weights.values()):,}",
     }
-    if design.convolutions:
-        facts["frames"] = ", ".join(
-            f"{name} {value}" for name, value in policy.preprocessing.stored().items()
-        )
-    return "\n".join(
-        [*(f"{name:9}{fact}" for name, fact in facts.items()), *provenance(policy.history)]
-    )
+    if policy.obs.is_image:
+        settings = policy.preprocessing.stored().items()
+        facts["frames"] = ", ".join(f"{name} {value}" for name, value in settings)
+    lines = [f"{name:9}{fact}" for name, fact in facts.items()]
+    return "\n".join([*lines, *provenance(policy.history)])
+
+
+def _layers(design: Architecture | Graph) -> str:
+    if isinstance(design, Graph):
+        counts = collections.Counter(node.operator for node in design.nodes)
+        return ", ".join(f"{count} {operator}" for operator, count in counts.items())
+    layers = [f"conv {n} x {size}x{size} / {stride}" for n, size, stride in design.convolutions]
+    layers += [f"dense {width}" for width in design.shared]
+    head = f"{design.head} head"
+    head += f" with hidden {', '.join(map(str, design.stream))}" if design.stream else ""
+    head += f" over {len(design.support)} atoms" if design.support else ""
+    return ", ".join([*layers, head, *(f"{k} {x}" for k, x in design.later_fields().items())])
 
 
 def import_policy(policy: Policy, out: PathLike) -> Iterator[str]:
     """Writes our policy file. Plays first, where the game is known, so that a misread shows."""
     out = refuse_to_overwrite(out)
+    yield outline(policy)
     if policy.game:
         own, chance = (
             rollout(policy, episodes=_CHECK_GAMES, epsilon=e, measure=None).scores
             for e in (0.01, 1.0)
         )
-        yield from score_lines(own, chance)
+        yield from score_lines(own, chance, policy.history)
     else:
         yield "It has not been played, as its game is unknown. Give --game to check its score."
     save_policy(policy, out)

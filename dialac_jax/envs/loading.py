@@ -1,26 +1,37 @@
 """`load_policy`: reads a policy and, where a game is named, fits the two together."""
 
+import dataclasses
 from typing import Any
 
 from dialac_jax.agent.spec import VECTOR
+from dialac_jax.envs.atari import Atari
 from dialac_jax.envs.interface import Environment
-from dialac_jax.envs.resolve import find_game, pair_up
-from dialac_jax.errors import DialacError
+from dialac_jax.envs.resolve import EnvLike, as_env, pair_up
+from dialac_jax.errors import DialacError, check_choice
 from dialac_jax.files import PathLike
+from dialac_jax.policy.foreign.options import ImportOptions, Setting
 from dialac_jax.policy.policy import Policy, fields_for
-from dialac_jax.policy.reader import ImportOptions, read_policy
+from dialac_jax.policy.reader import read_policy
 
 
-def load_policy(source: PathLike, game: str | None = None, **options: Any) -> Policy:
+def load_policy(source: PathLike, game: EnvLike | None = None, **options: Any) -> Policy:
     """Loads a bundled policy by name, or a file: ours or another library's.
 
     Args:
-        source: such as "TimePilot", "BankHeist-prior", "model.zip" or a work directory.
+        source: such as "TimePilot", "BankHeist-prior", "model.onnx" or a work directory.
         game: for a file that does not record its own. Only this needs the emulator.
-        **options: `input_scale`, `quantiles`, `support` or `strides`; see `ImportOptions`.
+        **options: what the file does not record, such as `activation`. See `ImportOptions`.
     """
-    policy = read_policy(source, ImportOptions(**options))
-    return policy if game is None else fitted(policy, find_game(game))
+    for name in options:
+        check_choice("option", name, (field.name for field in dataclasses.fields(ImportOptions)))
+    if game is None:
+        return read_policy(source, ImportOptions(**options))
+    env = as_env(game)
+    return fitted(read_policy(source, ImportOptions(**options), setting_of(env)), env)
+
+
+def setting_of(env: Environment) -> Setting:
+    return Setting(env.name, env.obs, env.actions, isinstance(env, Atari))
 
 
 def fitted(policy: Policy, env: Environment) -> Policy:

@@ -8,6 +8,7 @@ from dialac_jax.envs.loading import fitted
 from dialac_jax.envs.resolve import pair_up
 from dialac_jax.files import Json
 from dialac_jax.policy.file import describe
+from dialac_jax.policy.network import Architecture
 from dialac_jax.policy.policy import Policy
 
 
@@ -25,6 +26,12 @@ class Subject:
         return self.identity["policy"]
 
     @property
+    def own_network(self) -> Policy | None:
+        """The policy, if it is of our family and so can be given fresh weights."""
+        is_ours = self.policy and isinstance(self.policy.architecture, Architecture)
+        return self.policy if is_ours else None
+
+    @property
     def history(self) -> list[Json]:
         return self.policy.history if self.policy else []
 
@@ -33,7 +40,8 @@ class Subject:
         spec = self.agent.spec
         own = {"obs_shape": spec.shape, "actions": self.agent.actions, "history": []}
         own |= {"outputs": self.agent.outputs, "is_pixels": spec.is_pixels}
-        return own | (describe(self.policy) if self.policy else {})
+        own |= describe(self.policy) if self.policy else {}
+        return {name: value for name, value in own.items() if name != "graph"}
 
     @property
     def notes(self) -> list[str]:

@@ -1,34 +1,42 @@
 """The policy file: weights in safetensors, with all else that a `Policy` holds as metadata."""
 
-import dataclasses
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
+import msgspec
 import numpy as np
 from flax import traverse_util
 
 from dialac_jax import files
+from dialac_jax.agent.agent import Q_VALUES
 from dialac_jax.agent.preprocessing import Preprocessing
 from dialac_jax.errors import DialacError
 from dialac_jax.files import Json, PathLike
+from dialac_jax.policy.graph import Graph
 from dialac_jax.policy.network import Architecture
 from dialac_jax.policy.policy import Policy
+from dialac_jax.policy.scaling import Scaling
 
 
 def describe(policy: Policy) -> Json:
     """Everything but the weights, as the file's metadata holds it."""
+    design = policy.architecture
+    if isinstance(design, Graph):
+        network = {"graph": msgspec.to_builtins(design)}
+    else:
+        network = {"architecture": design.stored()}
     return {
         "game": policy.game,
         "obs_shape": policy.obs_shape,
         "actions": policy.actions,
-        "architecture": dataclasses.asdict(policy.architecture),
+        **network,
         "preprocessing": policy.preprocessing.stored(),
         "limits": policy.limits,
         "history": policy.history,
-        **({"layout": policy.layout} if policy.layout else {}),
+        **policy.optional_facts(),
     }
 
 
@@ -53,7 +61,9 @@ def assemble(path: PathLike, weights: Mapping[str, Any], description: Json) -> P
         limits = description["limits"]
         policy = Policy(
             params=traverse_util.unflatten_dict(dict(weights), sep="/"),
-            architecture=Architecture(**description["architecture"]),
+            architecture=msgspec.convert(description["graph"], Graph)
+            if "graph" in description
+            else Architecture(**description["architecture"]),
             obs_shape=tuple(description["obs_shape"]),
             actions=description["actions"],
             game=description["game"],
@@ -62,6 +72,8 @@ def assemble(path: PathLike, weights: Mapping[str, Any], description: Json) -> P
             name=Path(path).stem,
             history_json=json.dumps(description["history"]),
             layout=description.get("layout"),
+            outputs=description.get("outputs", Q_VALUES),
+            scaling=msgspec.convert(description.get("scaling"), Scaling | None),
         )
         expected = traverse_util.flatten_dict(policy.network.param_shapes(), sep="/")
     except (KeyError, TypeError, ValueError) as error:

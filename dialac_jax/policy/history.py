@@ -12,6 +12,16 @@ def last_training(history: list[Json]) -> Json | None:
     return next((e["train"] for e in reversed(history) if e["event"] == "training"), None)
 
 
+def recorded_discount(history: list[Json]) -> Json:
+    """As a training setting, where an imported file held it."""
+    discount = history[0].get("discount") if history else None
+    return {} if discount is None else {"discount": discount}
+
+
+def is_imported(history: list[Json]) -> bool:
+    return bool(history) and history[-1]["event"] == "import"
+
+
 def training_curve(history: list[Json]) -> list[Json]:
     """The validations of every training, with steps counted from the start of the first."""
     return [point for entry in history for point in entry.get("curve", [])]

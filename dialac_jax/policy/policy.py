@@ -8,12 +8,21 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import msgspec
 import numpy as np
 from flax import struct, traverse_util
 from jax import Array
 from jax.typing import ArrayLike
 
-from dialac_jax.agent.agent import Agent, as_agent, call, declared, fingerprint, trace_agent
+from dialac_jax.agent.agent import (
+    Q_VALUES,
+    Agent,
+    as_agent,
+    call,
+    declared,
+    fingerprint,
+    trace_agent,
+)
 from dialac_jax.agent.convolution import reading_agent
 from dialac_jax.agent.layers import Activations
 from dialac_jax.agent.preprocessing import ALWAYS_STORED, Preprocessing
@@ -21,7 +30,9 @@ from dialac_jax.agent.program import Program, digest
 from dialac_jax.agent.spec import VECTOR, ObsSpec
 from dialac_jax.devices import full_precision
 from dialac_jax.files import Json
+from dialac_jax.policy.graph import Graph
 from dialac_jax.policy.network import Architecture, Params, QNetwork
+from dialac_jax.policy.scaling import Scaling
 
 Limits = tuple[tuple[float, ...], tuple[float, ...]]
 
@@ -37,15 +48,18 @@ class Policy(struct.PyTreeNode):
     """A function from one observation to Q-values, and a pytree whose leaves are its weights.
 
     Attributes:
+        architecture: one of our family, or the graph of an ONNX model.
         game: EnvPool's name for the game, where known.
         limits: the lowest and highest value of each entry, or of all at once. None for pixels, and
             where they are unknown.
         history_json: `history` as text, because `jit` hashes the fields that are not weights.
         layout: of an observation that is neither a row of numbers nor an image with frames first.
+        outputs: "q", or "logits" for an actor.
+        scaling: of an observation, before the network reads it.
     """
 
     params: Params
-    architecture: Architecture = _static()
+    architecture: Architecture | Graph = _static()
     obs_shape: tuple[int, ...] = _static()
     actions: int = _static()
     game: str | None = _static(None)
@@ -54,6 +68,8 @@ class Policy(struct.PyTreeNode):
     name: str = _static("policy")
     history_json: str = _static("[]")
     layout: str | None = _static(None)
+    outputs: str = _static(Q_VALUES)
+    scaling: Scaling | None = _static(None)
 
     def __call__(self, obs: ArrayLike) -> Array:
         self.obs.check(obs)
@@ -70,7 +86,7 @@ class Policy(struct.PyTreeNode):
 
     @property
     def network(self) -> QNetwork:
-        return QNetwork(self.architecture, self.obs, self.actions)
+        return QNetwork(self.architecture, self.obs, self.actions, self.scaling)
 
     @property
     def bounds(self) -> tuple[ArrayLike, ArrayLike]:
@@ -87,15 +103,25 @@ class Policy(struct.PyTreeNode):
         """The parameters under flat names, such as "conv0/kernel"."""
         return traverse_util.flatten_dict(self.params, sep="/")
 
+    def optional_facts(self) -> Json:
+        """The fields that a file and a digest hold only where they are not at their default."""
+        outputs = self.outputs if self.outputs != Q_VALUES else None
+        facts = {"layout": self.layout, "outputs": outputs, "scaling": self.scaling}
+        return msgspec.to_builtins({name: value for name, value in facts.items() if value})
+
     def digest(self) -> str:
         """Identifies the function and its preprocessing, whatever the name or history."""
         if type(self) is not Policy:
             agent = as_agent(self)
             return digest(agent.program, agent.params)
         design = self.architecture  # The weights' names and shapes tell the rest of it.
-        facts = design.gain, design.convolutions, design.support, self.obs_shape
+        optional = self.preprocessing.stored() | self.optional_facts()
+        if isinstance(design, Graph):
+            facts: Any = msgspec.to_builtins(design), self.obs_shape
+        else:
+            facts = design.gain, design.convolutions, design.support, self.obs_shape
+            optional |= design.later_fields()
         # Saved monitors hold this digest, so a field at its default must leave it as it is.
-        optional = self.preprocessing.stored() | ({"layout": self.layout} if self.layout else {})
         required = [optional.pop(name) for name in ALWAYS_STORED]
         parts = [facts, required, optional] if optional else [facts, required]
         sha = hashlib.sha256(json.dumps(parts).encode())
@@ -167,7 +193,12 @@ def _declared_by(policy: Policy) -> Agent:
     agent = (
         network_agent(policy.network, policy.params) if is_ours else Agent(call, policy, policy.obs)
     )
-    return agent.replace(game=policy.game, preprocessing=policy.preprocessing, name=policy.name)
+    return agent.replace(
+        game=policy.game,
+        preprocessing=policy.preprocessing,
+        name=policy.name,
+        outputs=policy.outputs,
+    )
 
 
 @functools.lru_cache(maxsize=64)

@@ -6,45 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
-from dialac_jax.errors import DialacError, check_range, unknown
+from dialac_jax.agent.agent import LOGITS, Q_VALUES
+from dialac_jax.errors import DialacError, unknown
 from dialac_jax.files import PathLike
 from dialac_jax.names import game_key
 from dialac_jax.policy.file import assemble, describe, read_policy_file
-from dialac_jax.policy.foreign.containers import open_container
-from dialac_jax.policy.foreign.formats import Found, recognise
+from dialac_jax.policy.foreign import exporting, flax_trees, stable_baselines, state_dicts
+from dialac_jax.policy.foreign.containers import Container, open_container
+from dialac_jax.policy.foreign.found import Found, Imported
+from dialac_jax.policy.foreign.options import ImportOptions, Setting
 from dialac_jax.policy.foreign.wiring import wire
-from dialac_jax.policy.policy import Policy
+from dialac_jax.policy.policy import Policy, fields_for
+from dialac_jax.policy.scaling import Scaling
 
 BUNDLED_FOLDER = Path(__file__).parent / "bundled"
-
-
-@dataclasses.dataclass(frozen=True)
-class ImportOptions:
-    """What another library's file may not record. None takes the file's or its library's own.
-
-    Attributes:
-        input_scale: the value of a white pixel at the network's input: 1 or 255.
-        quantiles: the outputs for each action of a quantile head, laid out (actions, quantiles).
-        support: (lowest value, highest value, atoms) of a categorical head.
-        strides: of the convolutions, where they are not the Nature network's.
-    """
-
-    input_scale: float | None = None
-    quantiles: int | None = None
-    support: tuple[float, float, int] | None = None
-    strides: tuple[int, ...] | None = None
-
-    def __post_init__(self) -> None:
-        if self.input_scale is not None:
-            check_range("input_scale", self.input_scale, 1, 255)
-        if self.quantiles is not None:
-            check_range("quantiles", self.quantiles, 1, whole=True)
-        if self.support is not None:
-            if np.shape(self.support) != (3,):
-                raise DialacError(f"support must be (lowest, highest, atoms), not {self.support}.")
-            check_range("the number of atoms", self.support[2], 2, 10_000, whole=True)
-        for stride in self.strides or ():
-            check_range("strides", stride, 1, whole=True)
+_ALL_ATARI_ACTIONS, _RAM_BYTES = 18, 128
 
 
 def bundled_policies() -> dict[str, Path]:
@@ -56,12 +32,14 @@ def find_bundled(name: str) -> Path | None:
     return {game_key(key): path for key, path in bundled_policies().items()}.get(game_key(name))
 
 
-def read_policy(source: PathLike, options: ImportOptions = ImportOptions()) -> Policy:
+def read_policy(
+    source: PathLike, options: ImportOptions = ImportOptions(), setting: Setting | None = None
+) -> Policy:
     path = locate_policy(source)
     try:
         container = open_container(path)
         if container.kind != "ours":
-            return _imported(path, recognise(container), options)
+            return _as_policy(path, _imported(path, container, options, setting), options, setting)
     except DialacError as error:
         reason = str(error).removeprefix(f"{path}").lstrip(": ").rstrip(".")
         raise DialacError(f"Cannot load {path}: {reason}.") from error
@@ -83,31 +61,90 @@ def locate_policy(source: PathLike) -> Path:
         return path / "policy.safetensors"
     if bundled := find_bundled(str(source)):
         return bundled
+    if path.is_dir():  # Another library's checkpoint may be a folder, which is then named.
+        return path
     if path.suffix or len(path.parts) > 1:
         siblings = [str(other) for other in path.parent.glob("*") if other.is_file()]
         raise unknown("policy file", str(source), siblings)
     raise unknown("policy", str(source), bundled_policies())
 
 
-def _imported(path: Path, found: Found, options: ImportOptions) -> Policy:
-    given = {
-        name: value for name, value in dataclasses.asdict(options).items() if value is not None
-    }
-    changes = {name: value for name, value in given.items() if name != "strides"}
+def _imported(
+    path: Path, container: Container, options: ImportOptions, setting: Setting | None
+) -> Imported:
+    if container.kind == "onnx":
+        from dialac_jax.policy.foreign.onnx_policy import import_onnx  # Only this needs `onnx`.
+
+        return import_onnx(path, options, setting)
+    if options.output:
+        raise DialacError("output names a part of an ONNX model, and this is none")
+    given = options.given
     if options.support:
-        changes["support"] = tuple(np.linspace(*options.support).tolist())
-    wired = wire(dataclasses.replace(found, **changes), options.strides)
+        given["support"] = tuple(np.linspace(*options.support).tolist())
+    found = _recognised(path, container, setting)
+    changes = {name: value for name, value in given.items() if hasattr(found, name)}
+    settled = {*changes, *["scaling"] * bool(options.vecnormalize)}
+    assumed = {name: note for name, note in found.assumed.items() if name not in settled}
+    return wire(dataclasses.replace(found, **changes, assumed=assumed), options.strides)
+
+
+def _recognised(path: Path, container: Container, setting: Setting | None) -> Found:
+    kind, content = container.kind, container.content
+    if kind == "sb3":
+        return stable_baselines.recognise(content, container.settings, path)
+    if kind == "msgpack":
+        return flax_trees.from_msgpack(content, path)
+    if kind == "pickle":
+        return flax_trees.from_pickle(content)
+    if kind == "safetensors" and flax_trees.is_pqn(content):
+        return flax_trees.from_pqn(content, path)
+    if kind == "safetensors":
+        reason = "it is a safetensors file, which does not record the order of its layers"
+        raise exporting.export_instead(reason, exporting.PYTORCH)
+    return state_dicts.recognise(content, path, setting)
+
+
+def _as_policy(
+    path: Path, imported: Imported, options: ImportOptions, setting: Setting | None
+) -> Policy:
+    frames, notes, obs = imported.frames, list(imported.notes), imported.obs
+    if imported.library == "Dopamine" and imported.actions > _ALL_ATARI_ACTIONS:
+        raise DialacError(
+            "Dopamine does not record its kind of head. Give support=(-10, 10, 51) for its C51 and "
+            "Rainbow, or quantiles=200 for its quantile agent, unless your gin file differs"
+        )
+    if setting and setting.is_atari:
+        if obs.shape == (_RAM_BYTES,):
+            raise DialacError("it reads the console's RAM. Give that as your own Gymnasium env")
+        if imported.actions == _ALL_ATARI_ACTIONS > setting.actions and not frames.action_subset:
+            frames = dataclasses.replace(frames, full_action_space=True)
+            notes.append("It has 18 outputs, so it is taken to play with all of Atari's actions.")
+    scaling = options.scaling(obs.shape, setting)
+    if scaling and obs.is_pixels:
+        raise DialacError("pixels are rescaled by input_scale alone")
+    if imported.white != 1:
+        scaling = Scaling((0.0,), (1 / imported.white,))
+    elif not (scaling or obs.is_pixels):
+        notes.append("It is taken to read observations as they are, with no rescaling.")
     entry = {
         "event": "import",
-        "library": found.library,
+        "library": imported.library,
         "file": path.name,
-        "options": given,
-        "notes": found.notes,
+        "options": options.given,
+        "notes": notes,
+        "discount": imported.discount,
     }
-    history = json.dumps([entry])
     outline = Policy(
-        {}, wired.architecture, wired.obs_shape, wired.actions, found.game, history_json=history
+        {},
+        imported.architecture,
+        obs.shape,
+        imported.actions,
+        imported.game,
+        frames,
+        history_json=json.dumps([entry]),
+        outputs=LOGITS if imported.is_actor else Q_VALUES,
+        scaling=scaling,
+        **fields_for(obs) if len(obs.shape) > 1 else {},
     )
-    return assemble(
-        path, {name: np.float32(array) for name, array in wired.weights.items()}, describe(outline)
-    )
+    weights = {name: np.asarray(array, np.float32) for name, array in imported.weights.items()}
+    return assemble(path, weights, describe(outline))

@@ -19,8 +19,8 @@ from dialac_jax.agent.preprocessing import Preprocessing
 from dialac_jax.detection.protocol import DiagnoseSettings
 from dialac_jax.errors import DialacError, check_range, unknown
 from dialac_jax.files import Json
+from dialac_jax.policy.foreign.options import ImportOptions
 from dialac_jax.policy.network import Architecture
-from dialac_jax.policy.reader import ImportOptions
 from dialac_jax.results.records import CLOSED_LOOP
 from dialac_jax.results.settings import AuditSettings, EvaluateSettings
 from dialac_jax.stages.conditions import Condition, as_recorded, condition, read_conditions
@@ -205,7 +205,8 @@ def parse_value(text: Any, current: Any) -> Any:
 def _typed(name: str, value: Any, kind: Any) -> Any:
     """Holds a value to its setting's type. One number stands for a tuple of one."""
     plain = as_recorded({name: value})[name]  # NumPy's numbers become Python's.
-    is_one_of_many = typing.get_origin(kind) is tuple and isinstance(plain, int | float)
+    takes_many = any(typing.get_origin(each) is tuple for each in (kind, *typing.get_args(kind)))
+    is_one_of_many = takes_many and isinstance(plain, int | float)
     try:
         return msgspec.convert((plain,) if is_one_of_many else plain, kind, strict=False)
     except msgspec.ValidationError as error:

@@ -39,7 +39,7 @@ class JobRecipe:
     settings: Json
     weights: list[str]
     users_perturbations: list[Any]
-    lpips: list[str]
+    other_files: list[str]
     detectors: Json = dataclasses.field(default_factory=DETECTORS.copy)
 
 

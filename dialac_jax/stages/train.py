@@ -9,13 +9,13 @@ from dialac_jax.agent.agent import AgentLike
 from dialac_jax.agent.preprocessing import Preprocessing
 from dialac_jax.devices import on_cpu
 from dialac_jax.envs.interface import Environment
-from dialac_jax.envs.loading import load_policy
+from dialac_jax.envs.loading import load_policy, setting_of
 from dialac_jax.errors import DialacError
 from dialac_jax.host import usable_cores
 from dialac_jax.play.subject import Subject, subject_of
 from dialac_jax.policy.network import Architecture
 from dialac_jax.policy.policy import Policy, fields_for, new_policy
-from dialac_jax.policy.reader import find_bundled
+from dialac_jax.policy.reader import find_bundled, read_policy
 from dialac_jax.references import as_reference
 from dialac_jax.results.records import TRAINED
 from dialac_jax.results.workdir import Workdir
@@ -37,7 +37,7 @@ def given_subject(experiment: Experiment, env: Environment, workdir: Workdir) ->
     if reference := as_reference(source):
         return studying(reference.make(), reference.label)
     if source:
-        return studying(_load(source, experiment))
+        return studying(_load(source, experiment, env))
     if experiment.asks_for_training:
         return None
     if (workdir.path / run.POLICY_FILE).exists():
@@ -98,8 +98,8 @@ def train(experiment: Experiment, env: Environment, workdir: Workdir) -> Subject
     return trained_subject(experiment, env, workdir)
 
 
-def _load(source: str, experiment: Experiment) -> Policy:
-    return load_policy(source, **dataclasses.asdict(experiment.imported))
+def _load(source: str, experiment: Experiment, env: Environment) -> Policy:
+    return read_policy(source, experiment.imported, setting_of(env))
 
 
 def _start(
@@ -109,7 +109,7 @@ def _start(
     if source := experiment.config["start_from"]:
         if as_reference(source):
             raise DialacError(f"The trainer goes on from a policy file only, not from {source}.")
-        subject = subject_of(_load(source, experiment), env, experiment.preprocessing)
+        subject = subject_of(_load(source, experiment, env), env, experiment.preprocessing)
         assert subject.policy
         return subject.policy, subject.policy.preprocessing, subject.env
     preprocessing = Preprocessing(**experiment.preprocessing)
@@ -125,6 +125,7 @@ def _seconds(
     settings: TrainSettings, env: Environment, start: Architecture | Policy, steps: int
 ) -> float:
     network = start.architecture if isinstance(start, Policy) else start
+    network = network if isinstance(network, Architecture) else Architecture()  # As a rough guide.
     cores = len(usable_cores()) ** 0.7
     flops = cost.CORE_FLOPS * cores if on_cpu() else cost.ACCELERATOR_FLOPS
     return cost.training_cost(settings, env, steps).seconds(env, network, cores, flops)

@@ -21,7 +21,7 @@ from dialac_jax.errors import DialacError, unknown
 from dialac_jax.files import Json
 from dialac_jax.names import folder_name
 from dialac_jax.policy.network import Architecture
-from dialac_jax.policy.reader import find_bundled, locate_policy
+from dialac_jax.policy.reader import find_bundled, locate_policy, read_policy
 from dialac_jax.provenance import provenance_of
 from dialac_jax.references import as_reference
 from dialac_jax.results.manifest import Entry
@@ -209,7 +209,7 @@ def _job(base: Json, overrides: Json, game: _Game, label: str) -> Job:
         settings,
         weights=[_content(source) for source in (policy, overrides["start_from"]) if source],
         users_perturbations=[c.perturbation for c in conditions if c.is_users],
-        lpips=[_content(str(path)) for path in _lpips_files(experiment)],
+        other_files=[_content(str(path)) for path in _other_files(experiment, policy)],
     )
     entry = Entry(name, game.name, label, experiment.seed, provenance_of(recipe).key)
     return Job(entry, base, overrides, experiment, policy)
@@ -221,16 +221,20 @@ def _located(source: str, game: _Game) -> str:
         return str(reference.located())
     if not source:
         return ""
-    path = locate_policy(source)
+    if (path := locate_policy(source)).is_dir():
+        read_policy(path)  # It says whose folder this is.
     recorded = _description(path).get("game")
     if recorded and not game.reference and _find(recorded) != game:
         raise DialacError(f"{path} plays {recorded}, not {game.name}.")
     return str(path.resolve())
 
 
-def _lpips_files(experiment: Experiment) -> list[Path]:
-    folder = experiment.evaluate.lpips_folder
-    return perceptual.weight_files(folder) if folder else []
+def _other_files(experiment: Experiment, policy: str) -> list[Path]:
+    """LPIPS's weights, VecNormalize's statistics, and the weights that lie beside an ONNX model."""
+    folder, statistics = experiment.evaluate.lpips_folder, experiment.imported.vecnormalize
+    paths = perceptual.weight_files(folder) if folder else []
+    paths += [Path(name) for name in (statistics, f"{policy}.data") if name]
+    return list(filter(Path.is_file, paths))
 
 
 def _content(source: str) -> str:

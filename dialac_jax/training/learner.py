@@ -11,6 +11,7 @@ import optax
 from jax import Array, lax
 
 from dialac_jax.devices import gathered, on_cpu, spread, whole_shares
+from dialac_jax.keys import key_from_seed
 from dialac_jax.policy.network import Params, QNetwork
 from dialac_jax.policy.policy import network_agent
 from dialac_jax.training.replay import Batch, gather
@@ -112,7 +113,8 @@ def batch_loss(
 ) -> tuple[Array, Array]:
     """The loss summed over a batch, and each sample's TD error.
 
-    It is the importance-weighted Huber loss, plus the regulariser once that has `ramped` at all.
+    It is the importance-weighted sum of the Huber loss and, once that has `ramped` at all, the
+    regulariser.
     """
     states, next_states = (
         gather(frames, jnp.asarray(slots), network.obs.shape)
@@ -134,7 +136,12 @@ def batch_loss(
         labels = (
             q if settings.robust_labels == "online" else q_values(network, target_params, states)
         )
-        losses += (batch.weight > 0) * jax.vmap(term)(states, labels.argmax(1))
+        # A sample's Q-values change with every update, so they give each a start of its own.
+        draws = lax.bitcast_convert_type(
+            lax.stop_gradient(q).sum(1).astype(jnp.float32), jnp.uint32
+        )
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(key_from_seed(0), draws)
+        losses += batch.weight * jax.vmap(term)(states, labels.argmax(1), keys)
     return losses.sum(), targets - taken
 
 

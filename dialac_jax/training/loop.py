@@ -12,7 +12,7 @@ from dialac_jax.devices import replicated
 from dialac_jax.envs.interface import Environment, Pool
 from dialac_jax.errors import DialacError
 from dialac_jax.play import seeds
-from dialac_jax.policy.network import QNetwork
+from dialac_jax.policy.network import Architecture, QNetwork
 from dialac_jax.policy.policy import Policy
 from dialac_jax.training.learner import (
     Learner,
@@ -48,7 +48,7 @@ def mean_frame(env: Environment, policy: Policy, seed: int) -> np.ndarray:
     actions = streams[0].rng.integers(env.actions, size=(_MEAN_FRAME_STEPS, len(streams)))
     with env.open([s.emulator_seed for s in streams], env.max_steps) as pool:
         mean = np.mean([pool.step(row).obs.mean(0) for row in actions], axis=0)
-    if policy.architecture.convolutions:
+    if isinstance(policy.architecture, Architecture) and policy.architecture.convolutions:
         mean = env.obs.planes(mean).mean(0)
     return np.array(mean / GREY_LEVELS if env.dtype == np.uint8 else mean, np.float32)
 

@@ -11,17 +11,23 @@ import jax.numpy as jnp
 from jax import Array
 
 from dialac_jax.errors import DialacError
+from dialac_jax.policy.graph import Graph
 from dialac_jax.policy.network import Architecture, Layer, Params, QNetwork
 from dialac_jax.policy.policy import network_agent
 
 DORMANT_SHARE = 0.01  # A unit that fires in fewer of the states is restarted.
 
 
-def check_revivable(design: Architecture) -> None:
-    if not design.shared or len(design.convolutions) + len(design.shared) < 2:
+def check_revivable(design: Architecture | Graph) -> None:
+    if (
+        isinstance(design, Graph)
+        or design.later_fields()
+        or not design.shared
+        or len(design.convolutions) + len(design.shared) < 2
+    ):
         raise DialacError(
-            "train.revival_period_steps needs a layer in network.shared that follows another "
-            "layer. Set it to 0 for this network."
+            "train.revival_period_steps needs plain ReLU layers, with one in network.shared that "
+            "follows another. Set it to 0 for this network."
         )
 
 
@@ -29,6 +35,7 @@ def check_revivable(design: Architecture) -> None:
 def revived(network: QNetwork, params: Params, states: Array, key: Array) -> Params:
     """Draws each dormant unit anew, to fire in half of `states`. Nothing reads it at first."""
     design = network.architecture
+    assert isinstance(design, Architecture)
     name, depth = f"shared{len(design.shared) - 1}", len(design.convolutions) + len(design.shared)
     hidden = jax.vmap(network_agent(network, params).activations)(states).hidden
     inputs, outputs = (x.reshape(len(states), -1) for x in hidden[depth - 2 : depth])

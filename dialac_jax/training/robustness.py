@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax, random
+from jax import Array, lax
 
 from dialac_jax.agent.agent import AgentLike, as_agent
 from dialac_jax.attacks.base import Target
@@ -12,6 +12,7 @@ from dialac_jax.geometry.quantities import margin
 from dialac_jax.training.settings import TrainSettings
 
 HINGE = -1.0
+_KNEE, _POWER = 0.25, 4
 
 
 def _margin(target: Target, q: Array) -> Array:
@@ -28,17 +29,32 @@ def ramp(settings: TrainSettings, step: int) -> float | None:
     return float(np.minimum(1, (step - settings.robust_start_steps) / settings.robust_ramp_steps))
 
 
+def share_of_epsilon(ramped: Array) -> Array:
+    """Their schedule: a fourth power, and from its knee on the straight line that continues it.
+
+    A trained network's bounds are loose by orders of magnitude, so ε must start very slowly.
+    """
+    knees = ramped / _KNEE
+    curve = jnp.where(knees < 1, knees**_POWER, 1 + _POWER * (knees - 1))
+    return curve / (1 + _POWER * (1 / _KNEE - 1))
+
+
 def regulariser(
-    settings: TrainSettings, q_fn: AgentLike, obs: Array, action: Array, ramped: float | Array
+    settings: TrainSettings,
+    q_fn: AgentLike,
+    obs: Array,
+    action: Array,
+    key: Array,
+    ramped: float | Array,
 ) -> Array:
-    """The term for one state, whose greedy action is `action`."""
+    """The term for one state, whose greedy action is `action`. PGD starts where `key` says."""
     agent = as_agent(q_fn)
-    # A trained network's bounds are loose by orders of magnitude, so ε must start very slowly.
-    epsilon = settings.robust_epsilon * jnp.asarray(ramped) ** 3
+    epsilon = settings.robust_epsilon * share_of_epsilon(jnp.asarray(ramped))
     if settings.robust_solver == "pgd":
         steps = settings.robust_pgd_steps
-        attack = signed_ascent(Ball(epsilon, False), steps, 1 / steps, aim=_MARGIN)  # type: ignore[arg-type]
-        worst = attack(random.key(0), lax.stop_gradient(agent), obs).obs
+        ball = Ball(epsilon, False)  # type: ignore[arg-type]
+        attack = signed_ascent(ball, steps, 1 / steps, aim=_MARGIN, random_start=True)
+        worst = attack(key, lax.stop_gradient(agent), obs).obs
         lead = margin(agent.preferences(lax.stop_gradient(worst)), action)
     else:
         lead = worst_margin(agent, obs, action, epsilon, "interval")

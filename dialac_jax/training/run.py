@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from dialac_jax import files
+from dialac_jax.agent.agent import LOGITS
 from dialac_jax.agent.preprocessing import Preprocessing
 from dialac_jax.envs.interface import Environment
 from dialac_jax.envs.loading import fitted
@@ -123,11 +124,13 @@ def check_run(
     if isinstance(start, Policy):
         if type(start) is not Policy:
             raise DialacError(f"Training would skip what {type(start).__name__} adds to a Policy.")
+        if start.outputs == LOGITS:
+            raise DialacError(f"{start.name} is an actor, and Q-learning cannot go on from logits.")
         fitted(start, env)
         origin: Json = {"from_policy": start.digest()}
     else:
         origin = {
-            "network": dataclasses.asdict(start),
+            "network": start.stored(),
             "preprocessing": preprocessing.stored(),
         }
     if settings.revival_period_steps:

@@ -153,7 +153,7 @@ def test_uint8_succeeds_where_plain_rounding_erases_the_attack(factory):
 @pytest.mark.parametrize("factory", MINIMAL)
 def test_rounded_attacks_succeed_on_a_real_policy(factory):
     policy, states = (
-        dx.load_policy(reference("ad3/Pong.pt")),
+        dx.load_policy(reference("ad3/Pong.pt"), activation="relu"),
         np.load(reference("ad3/Pong-reference.npz"))["obs"][:8:2],
     )
     received = np.rint(attacks.run(factory(uint8=True), KEY, policy, states).obs * 255).astype(

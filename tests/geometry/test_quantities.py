@@ -100,7 +100,9 @@ def test_a_policy_refuses_the_wrong_scale_or_shape(obs, message):
 @pytest.mark.parametrize("game", ["Pong", "Freeway"])
 def test_probe_matches_float64_references(game):
     expected = np.load(reference(f"ad3/{game}-reference.npz"))
-    p = dx.map_states(dx.probe, dx.load_policy(reference(f"ad3/{game}.pt")), expected["obs"])
+    p = dx.map_states(
+        dx.probe, dx.load_policy(reference(f"ad3/{game}.pt"), activation="relu"), expected["obs"]
+    )
     for name in ("q", "loss", "advantage"):
         assert_allclose(getattr(p, name), expected[name], atol=1e-5, rtol=0)
     assert np.isclose(p.grad_norm, expected["grad_norm"], rtol=1e-4, atol=1e-6).sum() >= 60

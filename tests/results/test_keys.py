@@ -1,7 +1,9 @@
 """What a stored result's key depends on."""
 
+import pickle
 import shutil
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -21,6 +23,7 @@ from dialac_jax.stages.diagnose import plan_trials
 from dialac_jax.stages.evaluate.plan import plan_evaluation
 from dialac_jax.sweep.plan import plan_sweep
 from dialac_jax.training.run import check_run
+from tests.policy.test_onnx import balancing, node
 from tests.support import cartpole_policy, lpips_weights, quick_config, tiny_policy, torch_save
 
 # Each of these is applied anew by every command, to traces that do not depend on it.
@@ -36,6 +39,10 @@ CHANGES = {
     "network.value_stream": (8,),
     "network.support": (0.0, 1.0),
     "network.head": "plain",
+    "network.activation": "tanh",
+    "network.stream_activation": "tanh",
+    "preprocessing.grey": "luma",
+    "preprocessing.interpolation": "bilinear",
     "preprocessing.action_subset": (0, 1),
     "preprocessing.crop": (0, 160, 0, 160),
     "preprocessing.size": (64, 64),
@@ -49,6 +56,12 @@ CHANGES = {
 # The same, by the last part of a condition's setting.
 CHANGES |= {"modes": (), "aim": "worst", "kind": "median", "norm": "l2", "objective": "loss"}
 CHANGES |= {"max_steps": 100, "share": 0.5, "size": 5}
+
+
+class VecNormalize:
+    def __getstate__(self):
+        moments = types.SimpleNamespace(mean=np.ones(2), var=np.ones(2))
+        return {"norm_obs": True, "obs_rms": moments, "epsilon": 0, "clip_obs": 10}
 
 
 def another(name, value):
@@ -91,6 +104,13 @@ def test_every_setting_changes_some_key_or_is_harmless(tmp_path, pong, lpips_fol
     layers = {f"{i}.weight": rng.normal(size=shape) for i, shape in shapes.items()}
     layers |= {f"{i}.bias": np.zeros(shape[0]) for i, shape in shapes.items()}
     foreign = {"policy": str(torch_save(layers, tmp_path / "foreign")), "imported.quantiles": 2}
+    foreign |= {"imported.activation": "relu"}
+    vector = {
+        "game": "MountainCar",
+        "policy": str(torch_save({"a.weight": np.eye(3, 2)}, tmp_path / "v")),
+    }
+    (tmp_path / "statistics").write_bytes(pickle.dumps(VecNormalize()))
+    two = balancing(tmp_path / "two", node("Neg", ["y"], ["z"]), outputs=("y", "z"))
 
     def work(overrides):
         """The keys of the training and of the traces, with the agent held as it is."""
@@ -114,6 +134,16 @@ def test_every_setting_changes_some_key_or_is_harmless(tmp_path, pong, lpips_fol
         "env": ({}, {"env": "Riverraid"}),
         "always_train": ({}, {"always_train": True}),
         "policy": ({"game": "BankHeist"}, {"policy": "BankHeist-robust"}),
+        "imported.activation": (in_pong, {"imported.activation": "tanh"}),
+        "imported.actor": (vector, {"imported.actor": True}),
+        "imported.input_range": (vector, {"imported.input_range": (0, 1)}),
+        "imported.input_mean": (vector, {"imported.input_mean": 1}),
+        "imported.input_deviation": (vector, {"imported.input_deviation": 2}),
+        "imported.vecnormalize": (vector, {"imported.vecnormalize": str(tmp_path / "statistics")}),
+        "imported.output": (
+            {"game": "CartPole", "policy": str(two), "imported.output": "y"},
+            {"imported.output": "z"},
+        ),
         "imported.input_scale": (in_pong, {"imported.input_scale": 255}),
         "imported.strides": (in_pong, {"imported.strides": (3, 1, 3)}),
         "imported.quantiles": (
@@ -154,6 +184,7 @@ def changed(before, after):
 ATTACK = """
 import numpy as np, dialac_jax as dx
 from dialac_jax.stages.conditions import Fitted, condition
+from tests.policy.test_onnx import balancing, node
 from tests.support import quick_config
 
 def push():

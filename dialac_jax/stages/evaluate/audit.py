@@ -14,7 +14,7 @@ from dialac_jax.geometry.bounds import boundable, certified
 from dialac_jax.geometry.values import ranked_values
 from dialac_jax.play.episode import RANKS
 from dialac_jax.play.subject import Subject
-from dialac_jax.policy.history import last_training
+from dialac_jax.policy.history import last_training, recorded_discount
 from dialac_jax.results.records import (
     CERTIFIED,
     RARELY,
@@ -34,7 +34,8 @@ def facts_of(subject: Subject, settings: AuditSettings, assumed: TrainSettings) 
     """`assumed` stands in where the policy does not record its training."""
     trained = last_training(subject.history)
     # A setting that a training does not record was at its default.
-    training = dataclasses.asdict(TrainSettings() if trained else assumed) | (trained or {})
+    training = dataclasses.asdict(TrainSettings() if trained else assumed)
+    training |= trained or recorded_discount(subject.history)
     units = msgspec.convert(training, ReturnUnits)
     facts = AuditFacts(settings.epsilons, settings.minimum_score, units, trained is None)
     try:

@@ -102,7 +102,7 @@ def pair(probed: Probe, gaps: Named | None = None) -> Pair:
 
 def _untrained(subject: Subject, key: Array) -> Agent:
     """Our network with fresh weights. Anyone else's has the entries of each kernel shuffled."""
-    agent, ours = subject.agent, subject.policy
+    agent, ours = subject.agent, subject.own_network
     if ours:
         # The mean frame stays, since training never changes it.
         fresh = {name: x for name, x in _initial(ours.network, key).items() if name != "mean_frame"}

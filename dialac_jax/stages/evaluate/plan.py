@@ -52,7 +52,7 @@ def plan_evaluation(experiment: Experiment, subject: Subject, store: Store) -> A
     if settings.controls:
         checks = Examining(sample, settings.theory_states)
         orders.append(Order(records.THEORY, "theory and controls", checks, settings.episodes))
-        if not subject.policy:
+        if not subject.own_network:
             notes.append(
                 "The untrained control is this network with each kernel's entries shuffled."
             )

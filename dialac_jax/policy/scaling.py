@@ -1,0 +1,22 @@
+"""What is done to an observation before a network reads it."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from msgspec import Struct
+
+
+class Scaling(Struct, frozen=True):
+    """(obs - mean) / deviation, clipped to ±`clip`. Each holds one number, or one for each entry.
+
+    It is part of the policy, so budgets and distances stay in the environment's own units.
+    """
+
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+    clip: float | None = None
+
+    def __call__(self, obs: Array) -> Array:
+        mean, deviation = (np.resize(np.float32(x), obs.shape) for x in (self.mean, self.deviation))
+        scaled = (obs - mean) / deviation
+        return scaled if self.clip is None else jnp.clip(scaled, -self.clip, self.clip)
