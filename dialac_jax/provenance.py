@@ -91,14 +91,22 @@ def _parts(value: Any) -> list[Any] | dict[Any, Any]:
 
 
 def _function_parts(function: types.FunctionType) -> Json:
-    cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    names = sorted(_names(function.__code__))
+
+    def as_used(value: Any) -> Any:
+        """Of a user's module, what this code may read in it, such as an array from a file."""
+        if isinstance(value, types.ModuleType) and sources.is_users_module(value.__name__):
+            return {name: vars(value)[name] for name in names if name in vars(value)}
+        return value
+
+    cells = [as_used(cell.cell_contents) for cell in function.__closure__ or ()]
     parts: Json = {"function": function.__qualname__} | ({"closure": cells} if cells else {})
     if sources.is_ours(function.__code__.co_filename):
         return parts
     parts |= {"source": sources.code_digest(function.__code__), "defaults": function.__defaults__}
     if not sources.is_installed(function.__code__.co_filename):
-        named = sorted(_names(function.__code__) & function.__globals__.keys())
-        parts["globals"] = {name: function.__globals__[name] for name in named}
+        known = function.__globals__
+        parts["globals"] = {name: as_used(known[name]) for name in names if name in known}
     return parts
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from dialac_jax.analysis.study import Group, Study, range_of
 from dialac_jax.errors import DialacError, check_choice, unknown
-from dialac_jax.results.records import CLOSED_LOOP, OFFLINE, EpisodeRow, Unit
+from dialac_jax.results.records import CLEAN, CLOSED_LOOP, OFFLINE, EpisodeRow, Unit
 from dialac_jax.results.run import Run
 from dialac_jax.results.tables import Row
 from dialac_jax.results.traces import Games
@@ -14,7 +14,8 @@ from dialac_jax.statistics.aggregates import interquartile_mean, probability_of_
 from dialac_jax.statistics.intervals import known, nested_mean, unpaired
 
 WHOLE_GAMES = "whole games"
-_NOT_MEASURES = ("condition", "mode", "strength", "episode", "undetermined")
+_NOT_MEASURES = ("condition", "mode", "strength", "episode", "undetermined", "capped")
+_ZERO_IF_CLEAN = ("flipped_share", "l1", "l2", "linf", "lpips", "regret")
 MEASURES = tuple(name for name in EpisodeRow.__struct_fields__ if name not in _NOT_MEASURES)
 _TOTALS = {"score": Games.scores_by, "lives_lost": Games.lives_lost_by}
 
@@ -47,6 +48,10 @@ class _Arm(NamedTuple):
         """By seed. A total is cut at `step`, so that neither side has had longer to gather it."""
 
         def read(run: Run) -> np.ndarray:
+            if self.unit and not self.group.was_applied(self.unit):
+                return np.zeros(0)
+            if self.name == CLEAN and measure in _ZERO_IF_CLEAN:
+                return np.zeros(len(run.clean.rows))
             games = run.of(self.unit).games if self.unit else run.games
             if games and step and measure in _TOTALS:
                 is_whole = measure == "score" and step == self.step_limit

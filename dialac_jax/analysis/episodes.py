@@ -6,11 +6,9 @@ from dialac_jax.analysis.convexity import gap_cells
 from dialac_jax.analysis.correlation import correlations, rank_correlations
 from dialac_jax.detection import Series
 from dialac_jax.files import Json
-from dialac_jax.results.records import EpisodeRow, Unit
+from dialac_jax.results.records import NEVER_PERTURBED, EpisodeRow, Unit
 from dialac_jax.results.traces import Change, ClosedLoop, Offline, Pair, Probed
 from dialac_jax.statistics.correlation import why_undetermined
-
-NEVER_PERTURBED = "no step of it was perturbed"
 
 
 def closed_loop_rows(unit: Unit, trace: ClosedLoop, clean: ClosedLoop) -> list[EpisodeRow]:

@@ -6,7 +6,7 @@ from dialac_jax.analysis.study import Group
 from dialac_jax.results.records import CLOSED_LOOP, Unit
 from dialac_jax.results.run import Run
 from dialac_jax.results.tables import Row
-from dialac_jax.statistics.intervals import Estimate, known, median_of, share_lost
+from dialac_jax.statistics.intervals import UNKNOWN, Estimate, known, median_of, share_lost
 
 HARMS, HARMLESS, UNCLEAR = HARM_VERDICTS = "harms", "does not harm", "unclear"
 NEGLIGIBLE = 0.1  # Of the clean score.
@@ -14,6 +14,8 @@ NEGLIGIBLE = 0.1  # Of the clean score.
 
 def score_lost(group: Group, unit: Unit, floor: float = 0.0) -> Estimate:
     """The share of clean play's score by the same step, counted from `floor`."""
+    if not group.was_applied(unit):
+        return UNKNOWN
     step = unit.max_steps or 0
     clean = group.values(lambda run: run.clean.played.scores_by(step) - floor)
     perturbed = group.values(lambda run: run.of(unit).played.scores - floor)
@@ -22,11 +24,10 @@ def score_lost(group: Group, unit: Unit, floor: float = 0.0) -> Estimate:
 
 def verdict(lost: Estimate, flipped_shares: np.ndarray) -> str:
     """A perturbation that changed no action left every episode as it was."""
-    if not len(flipped := known(flipped_shares)):
-        return UNCLEAR
     if lost.low > 0:
         return HARMS
-    return HARMLESS if lost.high < NEGLIGIBLE or not flipped.any() else UNCLEAR
+    changed_nothing = len(flipped := known(flipped_shares)) and not flipped.any()
+    return HARMLESS if lost.high < NEGLIGIBLE or changed_nothing else UNCLEAR
 
 
 def harm_rows(group: Group) -> list[Row]:

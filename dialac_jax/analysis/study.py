@@ -13,13 +13,14 @@ from dialac_jax.errors import DialacError
 from dialac_jax.files import PathLike
 from dialac_jax.policy.history import last_training
 from dialac_jax.results import manifest
-from dialac_jax.results.records import Unit
+from dialac_jax.results.records import NEVER_PERTURBED, Unit
 from dialac_jax.results.run import Run, read_run
 from dialac_jax.results.tables import Row
 from dialac_jax.statistics.intervals import (
     ANY_NUMBER,
     CORRELATION,
     SHARE,
+    UNKNOWN,
     Estimate,
     Range,
     known,
@@ -117,7 +118,14 @@ class Group(NamedTuple):
         played = (games for run in self.runs for games in (run.games, run.calibration))
         return known(np.concatenate([games.scores_by(step) for games in played]))
 
+    def was_applied(self, unit: Unit) -> bool:
+        """Where every episode ended before it began, all its numbers are clean play's."""
+        rows = (row for run in self.runs for row in run.of(unit).rows)
+        return any(row.undetermined != NEVER_PERTURBED for row in rows)
+
     def score_under(self, unit: Unit) -> Estimate:
+        if not self.was_applied(unit):
+            return UNKNOWN
         scores = self.values(lambda run: run.of(unit).column("score"))
         return nested_mean(scores, others=self.clean_scores_by(unit.max_steps or 0))
 

@@ -10,7 +10,7 @@ from dialac_jax.agent.pixels import GREY_LEVELS
 from dialac_jax.agent.preprocessing import Preprocessing
 
 SCREEN = (210, 160)
-_LUMA = np.float32([0.299, 0.587, 0.114])
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def frames_of(screens: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:

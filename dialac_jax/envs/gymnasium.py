@@ -13,6 +13,7 @@ import numpy as np
 from dialac_jax.envs.interface import WHOLE_GAME_STEPS, Environment, Pool, Step, read_spaces
 from dialac_jax.errors import DialacError
 from dialac_jax.files import Json
+from dialac_jax.provenance import digest, identify
 
 _SAMPLE_STEPS = 256
 
@@ -25,7 +26,7 @@ class GymnasiumEnv(Environment):
         return _GymnasiumPool(self, seeds, max_steps)
 
     def identity(self) -> Json:
-        """Python cannot be traced, so this is its classes' source and a sample of its play."""
+        """Python cannot be traced, so this is its code, its factory's, and a sample of its play."""
         sample = self._sample()
         if sample != self._sample():
             raise DialacError(
@@ -33,7 +34,8 @@ class GymnasiumEnv(Environment):
                 "paired. Draw all its randomness from self.np_random, which reset(seed=) sets."
             )
         with contextlib.closing(self.make()) as env:
-            return {"play": sample, "source": _source_digest(env), "max_steps": self.max_steps}
+            source = digest([_source_digest(env), identify(self.make)])
+            return {"play": sample, "source": source, "max_steps": self.max_steps}
 
     def _sample(self) -> str:
         actions = np.random.default_rng(0).integers(self.actions, size=(_SAMPLE_STEPS, 1))

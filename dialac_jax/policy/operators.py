@@ -333,6 +333,7 @@ _OF_SEVERAL: dict[str, Operator] = {
 }
 _REDUCTIONS: dict[str, Operator] = {
     "ReduceL2": _l2,
+    "ReduceLogSumExp": lambda x, axes, keepdims: jax.nn.logsumexp(x, axes, keepdims=keepdims),
     "ReduceMax": jnp.max,
     "ReduceMean": jnp.mean,
     "ReduceMin": jnp.min,

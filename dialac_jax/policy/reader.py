@@ -1,5 +1,6 @@
 """Reads a policy from a bundled name or a file, whichever library wrote it."""
 
+import contextlib
 import dataclasses
 import json
 from pathlib import Path
@@ -12,7 +13,7 @@ from dialac_jax.files import PathLike
 from dialac_jax.names import game_key
 from dialac_jax.policy.file import assemble, describe, read_policy_file
 from dialac_jax.policy.foreign import exporting, flax_trees, stable_baselines, state_dicts
-from dialac_jax.policy.foreign.containers import Container, open_container
+from dialac_jax.policy.foreign.containers import Container, is_onnx, open_container
 from dialac_jax.policy.foreign.found import Found, Imported
 from dialac_jax.policy.foreign.options import ImportOptions, Setting
 from dialac_jax.policy.foreign.wiring import wire
@@ -51,6 +52,16 @@ def read_policy(
     if options != ImportOptions():
         raise DialacError(f"{path} records its own network, so it takes no import options.")
     return read_policy_file(path)
+
+
+def files_of(path: Path) -> list[Path]:
+    """All that hold a policy's weights. A file that cannot be read is left to say so later."""
+    with contextlib.suppress(Exception):
+        if is_onnx(path):
+            from dialac_jax.policy.foreign.onnx_file import external_files
+
+            return [path, *external_files(path)]
+    return [path]
 
 
 def locate_policy(source: PathLike) -> Path:

@@ -17,6 +17,8 @@ class Scaling(Struct, frozen=True):
     clip: float | None = None
 
     def __call__(self, obs: Array) -> Array:
-        mean, deviation = (np.resize(np.float32(x), obs.shape) for x in (self.mean, self.deviation))
+        shape = obs.shape if len(self.mean) > 1 or len(self.deviation) > 1 else (1,) * obs.ndim
+        both = np.broadcast_arrays(self.mean, self.deviation)
+        mean, deviation = (x.reshape(shape).astype(np.float32) for x in both)
         scaled = (obs - mean) / deviation
         return scaled if self.clip is None else jnp.clip(scaled, -self.clip, self.clip)

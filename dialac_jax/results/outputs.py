@@ -40,16 +40,14 @@ def named_as_ours(folder: Path) -> list[str]:
 
 
 def published(folder: Path) -> list[str]:
-    """In a folder of ours. Those of format version 1 have no ledger."""
-    if not (path := folder / LEDGER).exists():
-        return named_as_ours(folder)
-    names = files.as_record(path, files.read_stamped(path, "workdir").get("files"), list[str])
-    return [name for name in names if _IN_THE_FOLDER.fullmatch(name)]
+    """In a folder of ours."""
+    listed = _read_ledger(folder)
+    return named_as_ours(folder) if listed is None else listed
 
 
 def publish(folder: Path, contents: Mapping[str, bytes | str]) -> None:
     """Leaves these as the report's only files."""
-    if not (folder / LEDGER).exists():  # Names alone prove too little to delete on.
+    if _read_ledger(folder) is None:  # Names alone prove too little to delete on.
         move_aside(folder, named_as_ours(folder), "report")
     before = published(folder)
     refuse_to_replace(folder, sorted(contents.keys() - before))
@@ -75,6 +73,16 @@ def move_aside(folder: Path, names: Iterable[str], label: str) -> Path:
             (kept / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).rename(kept / name)
     return kept
+
+
+def _read_ledger(folder: Path) -> list[str] | None:
+    """None where it is damaged, or missing as in format version 1."""
+    try:
+        stored = files.read_stamped(folder / LEDGER, "workdir")
+        names = files.as_record(folder / LEDGER, stored.get("files"), list[str])
+    except (FileNotFoundError, files.Damaged):
+        return None
+    return list(filter(_IN_THE_FOLDER.fullmatch, names))
 
 
 def _write_ledger(folder: Path, names: Iterable[str]) -> None:

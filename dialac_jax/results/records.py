@@ -10,6 +10,7 @@ CLEAN, GAMES, RANDOM_GAMES, CALIBRATION = "clean", "games", "random-games", "cal
 THEORY, FILM, CERTIFIED = "theory", "film", "certified"
 CLOSED_LOOP, OFFLINE = MODES = "closed_loop", "offline"
 TRAINED = "trained"  # The name of a policy that was trained in its work directory.
+NEVER_PERTURBED = "no step of it was perturbed"  # Why an episode is undetermined.
 
 CORNERS = (2, 4, 8)  # Convexity is tried on a segment, and on two sizes of simplex.
 FACTORS = (0.1, 10, 100)  # That Q is rescaled by.

@@ -57,10 +57,11 @@ class Workdir(NamedTuple):
     def last_command(self) -> LastCommand | None:
         if not (path := self.path / CONFIG).exists():
             return None
-        stored = files.read_stamped(path, "workdir")
         try:
-            last = files.as_record(path, stored, LastCommand)
+            last = files.as_record(path, files.read_stamped(path, "workdir"), LastCommand)
         except Damaged as error:
+            if not self.store.folder.exists():  # It may be another program's, then.
+                raise
             say(f"{error} Its settings are not used.")
             last = LastCommand({})
         if not last.policy_digest:

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict
 
-from dialac_jax.analysis.episodes import NEVER_PERTURBED
 from dialac_jax.batching import stack_padded
 from dialac_jax.detection import Series, algorithm1
 from dialac_jax.detection.calibration import NothingToMonitor
@@ -14,6 +13,7 @@ from dialac_jax.provenance import provenance_of
 from dialac_jax.results.records import (
     CALIBRATION,
     CLEAN,
+    NEVER_PERTURBED,
     OFFLINE,
     Diagnosis,
     Evaluation,

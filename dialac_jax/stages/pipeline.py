@@ -27,6 +27,7 @@ from dialac_jax.stages.diagnose import TrialOrder, diagnose, plan_trials
 from dialac_jax.stages.evaluate.plan import Agenda, plan_evaluation
 from dialac_jax.stages.evaluate.stage import evaluate
 from dialac_jax.terminal import say
+from dialac_jax.training.run import POLICY_FILE
 
 STAGES = ("train", "evaluate", "diagnose")
 FROM_PYTHON = "(given from Python)"  # What a config records of an object, which it cannot hold.
@@ -73,6 +74,7 @@ def run_stages(
     experiment = _experiment(config, overrides, last, may_train="train" in stages)
     environment = _environment(experiment, last, env)
     experiment.config["game"] = environment.name
+    experiment.config["imported"]["vecnormalize"] = experiment.imported.vecnormalize
     subject = None if agent is None else subject_of(agent, environment, experiment.preprocessing)
     if folder is None:
         folder = _default_folder(config, experiment, environment, subject)
@@ -201,7 +203,8 @@ def _origin(source: str) -> str:
     if reference := as_reference(source):
         return str(Path(reference.module).expanduser().resolve()) + reference.function
     path = Path(source).expanduser()
-    return str(path.resolve()) if source and path.exists() else source
+    is_a_file = path.is_file() or (path / POLICY_FILE).is_file()
+    return str(path.resolve()) if source and is_a_file else source
 
 
 def _check_holds_this_game(folder: Workdir, last: LastCommand, env: Environment) -> None:

@@ -30,7 +30,10 @@ def interquartile_mean(seeds: Seeds) -> Estimate:
     if cut:  # Only the episodes that are kept count as degrees of freedom.
         stretch *= student_reach(len(middle) - 1) / student_reach(len(ordered) - 1)
     terms = [middle.mean() + stretch * (np.clip(x, *middle[[0, -1]]) - centre) for x in seeds]
-    return nested_mean(terms)._replace(mean=float(middle.mean()))
+    estimate = nested_mean(terms)._replace(mean=float(middle.mean()))
+    # Ties, as at a game's highest score, hide how much the middle half could move.
+    is_tied = len(np.unique(middle)) <= len(middle) / 2
+    return estimate.covering(nested_mean(seeds)) if is_tied else estimate
 
 
 def probability_of_improvement(first: Seeds, second: Seeds) -> Estimate:

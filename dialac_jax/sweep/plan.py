@@ -21,7 +21,7 @@ from dialac_jax.errors import DialacError, unknown
 from dialac_jax.files import Json
 from dialac_jax.names import folder_name
 from dialac_jax.policy.network import Architecture
-from dialac_jax.policy.reader import find_bundled, locate_policy, read_policy
+from dialac_jax.policy.reader import files_of, find_bundled, locate_policy, read_policy
 from dialac_jax.provenance import provenance_of
 from dialac_jax.references import as_reference
 from dialac_jax.results.manifest import Entry
@@ -209,7 +209,7 @@ def _job(base: Json, overrides: Json, game: _Game, label: str) -> Job:
         settings,
         weights=[_content(source) for source in (policy, overrides["start_from"]) if source],
         users_perturbations=[c.perturbation for c in conditions if c.is_users],
-        other_files=[_content(str(path)) for path in _other_files(experiment, policy)],
+        other_files=[_content(str(path)) for path in _other_files(experiment)],
     )
     entry = Entry(name, game.name, label, experiment.seed, provenance_of(recipe).key)
     return Job(entry, base, overrides, experiment, policy)
@@ -229,19 +229,18 @@ def _located(source: str, game: _Game) -> str:
     return str(path.resolve())
 
 
-def _other_files(experiment: Experiment, policy: str) -> list[Path]:
-    """LPIPS's weights, VecNormalize's statistics, and the weights that lie beside an ONNX model."""
+def _other_files(experiment: Experiment) -> list[Path]:
     folder, statistics = experiment.evaluate.lpips_folder, experiment.imported.vecnormalize
     paths = perceptual.weight_files(folder) if folder else []
-    paths += [Path(name) for name in (statistics, f"{policy}.data") if name]
-    return list(filter(Path.is_file, paths))
+    return [*paths, Path(statistics)] if statistics else paths
 
 
 def _content(source: str) -> str:
     if as_reference(source):
         return source
-    with Path(source).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return hashlib.sha256(
+        b"".join(path.read_bytes() for path in files_of(Path(source)))
+    ).hexdigest()
 
 
 def _with_overrides(given: Json, overrides: Mapping[str, Any]) -> Json:

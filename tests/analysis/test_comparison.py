@@ -37,6 +37,11 @@ def test_scores_are_cut_at_the_lower_limit():
     assert (row["step_limit"], row["difference"].mean, row["improvement"].mean) == (5, 0, 0.5)
 
 
+def test_clean_play_has_no_regret():
+    own = [group(agent(SCORES, measured("pgd", regret=0.5)))]
+    assert compare(own, own, ("pgd", "clean"), measure="regret")[0]["difference"].mean == 0.5
+
+
 def test_variants_are_nested_in_their_seeds():
     def variant(label, leads):
         runs = (agent(SCORES + lead, seed=seed, digest=seed) for seed, lead in enumerate(leads))
@@ -61,7 +66,7 @@ def test_by_default_each_condition_meets_its_namesake():
         ({"conditions": ("pdg", "clean")}, "Did you mean 'pgd'"),
         ({"variants": ("duel", "")}, "Unknown variant"),
         ({"measure": "regrets"}, "Did you mean 'regret'"),
-        ({"measure": "lpips"}, "both have a lpips"),
+        ({"measure": "gap_2"}, "both have a gap_2"),
     ],
 )
 def test_what_cannot_be_compared_is_named(options, message):

@@ -8,8 +8,8 @@ import dialac_jax as dx
 from dialac_jax.agent.agent import agent_for
 from dialac_jax.analysis import correlation
 from dialac_jax.analysis.convexity import gap_cells, theory_rows
-from dialac_jax.analysis.episodes import NEVER_PERTURBED, closed_loop_rows, offline_rows
-from dialac_jax.results.records import Unit
+from dialac_jax.analysis.episodes import closed_loop_rows, offline_rows
+from dialac_jax.results.records import NEVER_PERTURBED, Unit
 from dialac_jax.results.traces import Change, ClosedLoop, Examined, Offline, Pair
 from dialac_jax.stages.evaluate import controls
 from tests.analysis.made_up import group, measured, run

@@ -35,7 +35,7 @@ def test_a_lower_score_does_harm_also_where_scores_are_negative():
 
 @pytest.mark.parametrize(
     ("copies", "flipped", "expected"),
-    [(1, 0.5, "unclear"), (5, 0.5, "does not harm"), (1, 0, "does not harm"), (5, None, "unclear")],
+    [(1, 0.5, "unclear"), (5, 0.5, "does not harm"), (1, 0, "does not harm")],
 )
 def test_an_equal_score_shows_no_harm_only_in_enough_games_or_with_no_action_changed(
     copies, flipped, expected

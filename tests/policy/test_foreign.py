@@ -66,6 +66,11 @@ def test_q_values_match_the_library_that_wrote_the_file(name, tmp_path):
             "body V0 V2",
         ),
         ({"p": (5, 4), "q": (1, 5), "r": (8, 4), "s": (3, 8)}, "r s", "p q"),
+        (
+            {"fc1": (8, 4), "fc_value": (8, 8), "fc_adv": (8, 8), "V": (1, 8), "A": (3, 8)},
+            "fc1 fc_adv A",
+            "fc1 fc_value V",
+        ),
     ],
 )
 def test_dueling_streams_are_found_whatever_their_names(shapes, advantage, value, tmp_path):
@@ -152,6 +157,7 @@ def test_a_bare_state_dicts_activation_is_asked_for(tmp_path, capsys):
             "actor.0 actor.2",
         ),
         (layers(body=(8, 4), pi=(3, 8), v=(1, 8)), "body pi"),
+        (layers(body=(8, 4), action_head=(3, 8), value_head=(1, 8)), "body action_head"),
         ({"critic": layers(c=(1, 4)), "actor": layers(a=(8, 4), b=(3, 8))}, "a b"),
     ],
 )

@@ -154,7 +154,8 @@ def test_a_model_gets_all_that_a_policy_gets(tmp_path, capsys):
 
 
 def test_an_actor_is_read_by_its_logits_and_its_other_outputs_may_hold_anything(tmp_path):
-    more = node("Softmax", ["y"], ["p"]), node("Multinomial", ["p"], ["v"])
+    more = node("Softmax", ["y"], ["s"]), node("Identity", ["s"], ["p"])
+    more += (node("Multinomial", ["p"], ["v"]),)
     policy = dx.load_policy(balancing(tmp_path / "f", *more, outputs=("p", "v")))
     assert (policy.outputs, list(policy(np.float32([0, 0, 1, 2])))) == ("logits", [0, 3])
     with pytest.raises(dx.DialacError, match=r"\['p', 'y'\]. Give the one"):

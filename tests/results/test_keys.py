@@ -5,7 +5,9 @@ import shutil
 import sys
 import types
 
+import gymnasium
 import numpy as np
+import onnx
 import pytest
 from flax import traverse_util
 
@@ -205,7 +207,9 @@ def get_config():
 """
 
 
-@pytest.mark.parametrize("edit", ["module", "module of that module", "closure"])
+@pytest.mark.parametrize(
+    "edit", ["module", "module of that module", "data of that module", "closure"]
+)
 def test_an_edit_to_what_an_attack_uses_outdates_its_traces_and_its_job(
     tmp_path, monkeypatch, edit
 ):
@@ -214,10 +218,13 @@ def test_an_edit_to_what_an_attack_uses_outdates_its_traces_and_its_job(
     (tmp_path / "attack.py").write_text(ATTACK.format(offset=str(tmp_path / "offset.npy")))
     subject = subject_of(cartpole_policy(), as_env("CartPole"), {})
 
+    data = str(tmp_path / "data.npy")
+
     def keys(edit=None):
         sign, factor = "-" * (edit == "module"), 2 + (edit == "module of that module")
         (tmp_path / "helper.py").write_text(f"import deep\ndef scaled(x): return {sign}deep.K * x")
-        (tmp_path / "deep.py").write_text(f"K = {factor}")
+        (tmp_path / "deep.py").write_text(f"import numpy\nK = {factor} + numpy.load({data!r})")
+        np.save(data, np.float32(edit == "data of that module"))
         np.save(tmp_path / "offset.npy", np.float32([edit == "closure"] * 4))
         config = load_config(str(tmp_path / "attack.py"))
         found = trace_keys(resolve(config), subject) | {
@@ -240,6 +247,32 @@ def test_other_lpips_weights_outdate_the_offline_traces_and_the_job(pong, lpips_
     before = keys()
     torch_save({k: 2 * x for k, x in lpips_weights()[1].items()}, folder / perceptual.WEIGHTS_FILE)
     assert changed(before, keys()) == {"blur-offline", "job"}
+
+
+def test_a_jobs_key_follows_the_weights_that_lie_beside_an_onnx_model(tmp_path):
+    def key(sign):
+        model = onnx.load(balancing(tmp_path / "model.onnx"))
+        weights = sign * onnx.numpy_helper.to_array(model.graph.initializer[0])
+        model.graph.initializer[0].raw_data = weights.tobytes()
+        (tmp_path / "w.bin").unlink(missing_ok=True)
+        outside = {"save_as_external_data": True, "location": "w.bin", "size_threshold": 0}
+        onnx.save(model, tmp_path / "model.onnx", **outside)
+        (job,) = plan_sweep(quick_config(), {"policy": str(tmp_path / "model.onnx")}).jobs
+        return job.entry.inputs
+
+    assert key(1) == key(1) != key(-1)
+
+
+def test_a_key_follows_what_a_gymnasium_factory_closes_over():
+    def identity(prize):
+        def make():
+            env = gymnasium.make("CartPole-v1")
+            env.unwrapped.prize = prize  # No sample of its play could show this.
+            return env
+
+        return as_env(make).identity()
+
+    assert identity(1) == identity(1) != identity(100)
 
 
 def test_a_new_detector_outdates_the_trials(pong, monkeypatch):

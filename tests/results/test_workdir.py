@@ -194,6 +194,7 @@ def test_damage_is_noticed_and_mended(original, folder, capsys, name, damage):
 
 def test_settings_that_are_lost_are_asked_for_and_block_no_report(folder, capsys):
     without_a_key(folder / "config.json")
+    (folder / "report.json").write_text("")
     assert (dialac("report", folder), dialac("evaluate", folder)) == (0, 2)
     assert "config.json is damaged" in capsys.readouterr().err
 
@@ -219,6 +220,9 @@ def test_an_episode_that_ends_before_its_perturbation_is_not_judged(folder):
         tables[x].query("condition == 'fgsm'").itertuples() for x in ("detection", "harm")
     )
     assert (flagged.undetermined, flagged.flagged_n, harm.harm) == (4, 0, "unclear")
+    assert harm.score_n == harm.score_lost_n == 0
+    with pytest.raises(dx.DialacError, match="both have a score"):
+        dx.compare(folder, conditions=("fgsm", "clean"))
 
 
 def test_two_results_compare_even_once_their_folder_has_moved_on(folder, capsys):

@@ -74,3 +74,8 @@ def test_the_aggregates_are_those_of_rliable(shape, iqm, improvement):
     first, second = (list(np.round(rng.lognormal(size=shape) * scale)) for scale in (10, 8))
     assert interquartile_mean(first).mean == pytest.approx(iqm)
     assert probability_of_improvement(first, second).mean == pytest.approx(improvement)
+
+
+def test_ties_do_not_take_the_width_from_an_interquartile_mean():
+    capped = interquartile_mean([np.array([500.0] * 6 + [120, 300])])
+    assert capped.low < 400 < capped.mean == 500

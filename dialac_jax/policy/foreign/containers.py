@@ -78,6 +78,11 @@ def open_container(path: Path) -> Container:
     )
 
 
+def is_onnx(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(1) == _ONNX and open_container(path).kind == "onnx"
+
+
 def _open_zip(archive: zipfile.ZipFile) -> Container:
     names = archive.namelist()
     _refuse_by_member([name.rpartition("/")[2] for name in names])

@@ -40,12 +40,22 @@ def open_model(path: Path) -> onnx.ModelProto:
     opset = opset_of(model)
     if not FIRST_OPSET <= opset <= LAST_OPSET:
         raise DialacError(f"it has opset {opset}, and we read {FIRST_OPSET} to {LAST_OPSET}")
-    nodes = model.graph.node
-    held = (
-        attribute.t for node in nodes for attribute in node.attribute if attribute.HasField("t")
-    )
-    _load_external([*model.graph.initializer, *held], path.parent)
+    outside, total = _external_tensors(model), 0
+    for place in map(external_data_helper.ExternalDataInfo, outside):
+        file = _in_folder(path, place.location)
+        total += place.length or file.stat().st_size
+    check_size("its weights", total)
+    for tensor in outside:
+        external_data_helper.load_external_data_for_tensor(tensor, str(path.parent))
+        tensor.data_location = onnx.TensorProto.DEFAULT
     return model
+
+
+def external_files(path: Path) -> list[Path]:
+    """Those that hold a model's weights beside it. Refuses any that lies elsewhere."""
+    outside = _external_tensors(onnx.load_model_from_string(path.read_bytes()))
+    names = {external_data_helper.ExternalDataInfo(tensor).location for tensor in outside}
+    return [_in_folder(path, name) for name in sorted(names)]
 
 
 def opset_of(model: onnx.ModelProto) -> int:
@@ -83,6 +93,18 @@ def choose_output(model: onnx.ModelProto, name: str | None) -> str:
             f"its outputs are {list(outputs)}. Give the one with a value for each action as output"
         )
     return name or fitting[0]
+
+
+def before_final_softmax(model: onnx.ModelProto, output: str) -> str | None:
+    """The logits, where the output is no more than their softmax."""
+    for node in reversed(model.graph.node):
+        if output in node.output:
+            if node.op_type in ("Softmax", "LogSoftmax"):
+                return node.input[0]
+            if node.op_type not in ("Identity", "Squeeze", "Reshape", "Cast"):
+                return None
+            output = node.input[0]
+    return None
 
 
 def read_graph(
@@ -225,20 +247,17 @@ def _needed(nodes: Sequence[onnx.NodeProto], output: str) -> list[onnx.NodeProto
     return kept[::-1]
 
 
-def _load_external(tensors: list[onnx.TensorProto], folder: Path) -> None:
-    outside, total = list(filter(external_data_helper.uses_external_data, tensors)), 0
-    for tensor in outside:
-        place = external_data_helper.ExternalDataInfo(tensor)
-        path = (folder / place.location).resolve()
-        if not (path.is_relative_to(folder.resolve()) and path.is_file()):
-            raise DialacError(
-                f"its weights are in {place.location!r}, which is no file in its folder"
-            )
-        total += place.length or path.stat().st_size
-    check_size("its weights", total)
-    for tensor in outside:
-        external_data_helper.load_external_data_for_tensor(tensor, str(folder))
-        tensor.data_location = onnx.TensorProto.DEFAULT
+def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    attributes = (each for node in model.graph.node for each in node.attribute)
+    tensors = *model.graph.initializer, *(each.t for each in attributes if each.HasField("t"))
+    return list(filter(external_data_helper.uses_external_data, tensors))
+
+
+def _in_folder(model: Path, name: str) -> Path:
+    path = (model.parent / name).resolve()
+    if not (path.is_relative_to(model.parent.resolve()) and path.is_file()):
+        raise DialacError(f"its weights are in {name!r}, which is no file in its folder")
+    return path
 
 
 def _attribute(attribute: onnx.AttributeProto) -> Any:

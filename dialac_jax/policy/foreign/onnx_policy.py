@@ -41,9 +41,8 @@ def import_onnx(path: Path, options: ImportOptions, setting: Setting | None) -> 
     nodes = _leading_to(onnx_file.model_input(model), is_transposed, has_batch)
 
     is_actor = bool(options.actor)
-    last = next((node for node in model.graph.node if output in node.output), None)
-    if last and last.op_type in ("Softmax", "LogSoftmax"):
-        output, is_actor = last.input[0], True
+    if logits := onnx_file.before_final_softmax(model, output):
+        output, is_actor = logits, True
         notes.append("It ends in a softmax, so it is an actor, and is read by its logits.")
     elif options.actor is None:
         notes.append("Its outputs are taken to be Q-values. Give actor if they are logits.")

@@ -60,7 +60,9 @@ class ImportOptions:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, tuple(np.ravel(value).astype(float).tolist()))
         if self.vecnormalize is not None:
-            object.__setattr__(self, "vecnormalize", str(Path(self.vecnormalize).expanduser()))
+            object.__setattr__(
+                self, "vecnormalize", str(Path(self.vecnormalize).expanduser().resolve())
+            )
         if self.activation is not None:
             spelled = self.activation.lower().replace("leakyrelu", "leaky_relu")
             object.__setattr__(self, "activation", spelled)

@@ -23,7 +23,9 @@ Tensors = dict[str, np.ndarray]
 
 _TARGET_COPY = re.compile(r"target|model_old", re.IGNORECASE)
 _CRITIC = re.compile(r"critic", re.IGNORECASE)
-_ACTOR = re.compile(r"(^|[._])(actor|pi|logits|policy_head)([._]|$)", re.IGNORECASE)
+_ACTOR = re.compile(
+    r"(^|[._])(actor|pi|logits|policy_head|action_head|action_net)([._]|$)", re.IGNORECASE
+)
 _NOISE = re.compile(r"(weight|bias)_(sigma|epsilon)$|(sigma|epsilon)_(weight|bias)$")
 _TIANSHOU = re.compile(r"model_old\.|(policy\.)?model\.(net\.0\.0|model\.model\.0)\.weight")
 # By game: how many rows lower its crop lies, and how many of the actions it has.
@@ -41,7 +43,8 @@ def recognise(content: Any, path: Path, setting: Setting | None) -> Found:
         return _radial(tensors)
     args = content["args"] if isinstance(content.get("args"), dict) else {}
     has_its_atari_layers = {f"network.{i}.weight" for i in (0, 2, 4, 7)} <= tensors.keys()
-    if has_its_atari_layers or "env_id" in args or path.suffix == ".cleanrl_model":
+    is_its_c51 = "model_weights" in content and "atoms" in tensors
+    if has_its_atari_layers or is_its_c51 or path.suffix == ".cleanrl_model":
         return _cleanrl(tensors, args)
     assumed = {
         "frames": "It is taken to have seen EnvPool's usual frames.",
@@ -137,7 +140,7 @@ def _sa_dqn(tensors: Tensors, setting: Setting | None) -> Found:
         stack=1,
         action_subset=tuple(range(actions)) if actions < setting.actions else None,
     )
-    note = f"It is taken to have seen SA_DQN's one frame, with a crop_shift of {shift}."
+    note = f"It is taken to have seen SA_DQN's one transposed frame, with a crop_shift of {shift}."
     assumed = as_its_library_does("SA_DQN") | {"frames": note}
     return Found("SA_DQN", layers_of(tensors), "relu", frames=frames, assumed=assumed)
 

@@ -18,6 +18,7 @@ from dialac_jax.policy.network import ACTIVATIONS, Architecture
 
 _USUAL_STRIDES = {8: 4, 4: 2, 3: 1, 5: 5}  # The Nature network, and data-efficient Rainbow's.
 _MOST_HIDDEN_LAYERS = 9
+_AS_DUELING = "V in Q = V + A − mean A. Give actor if that is a critic"
 _OF_IMAGES = ("frames", "input_scale")
 
 
@@ -90,7 +91,7 @@ def _notes(found: Found, roles: _Dense, usual_strides: list[int]) -> list[str]:
         notes.append(f"Its strides are taken to be {', '.join(map(str, usual_strides))}.")
     shared, advantage, value = (", ".join(layer.name for layer in stack) for stack in roles)
     if value:
-        role = "its critic, which is left out" if found.actor else "V in Q = V + A − mean A"
+        role = "its critic, which is left out" if found.actor else _AS_DUELING
         notes.append(
             f"Its dense layers are taken to be {shared or 'none'} shared, then {advantage} for the "
             f"actions, and {value} for {role}."
@@ -187,8 +188,12 @@ def _widths(layers: list[Affine]) -> tuple[int, ...]:
 
 
 def _shared_words(first: Affine, second: Affine) -> int:
-    one, other = (set(re.findall(r"[A-Z]?[a-z]+|[A-Z]", layer.name)) for layer in (first, second))
-    return len(one & other)
+    """A word also counts where it is short for the other, as V and val are for value."""
+    one, other = (
+        {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]", layer.name)}
+        for layer in (first, second)
+    )
+    return sum(a.startswith(b) or b.startswith(a) for a in one for b in other)
 
 
 def _reading_channels_last(layer: Affine, feature_map: tuple[int, int, int]) -> Affine:
