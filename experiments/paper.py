@@ -43,6 +43,7 @@ def get_config() -> ConfigDict:
     config.evaluate.update(episodes=16, offline_states=config.evaluate.max_steps)
     config.diagnose.monitor = True
     config.sweep.seeds = (0, 1, 2)
+    del config.sweep.variants.duel
     config.sweep.variants.prior = {
         "games": config.sweep.variants.prior.games,
         "network": {"head": "plain"},

@@ -24,10 +24,11 @@ def get_config() -> ConfigDict:
     for name, settings in STRENGTHS.items():
         config.conditions[name].update(settings)
     config.diagnose.monitor = False  # It is ours, not the paper's. docs/monitor.md measures it.
-    prior = {
-        "policy": "{game}-prior",
-        "games": ("RoadRunner", "BankHeist"),
-        "conditions": {name: {"modes": ()} for name in config.conditions},
+    only_clean = {"conditions": {name: {"modes": ()} for name in config.conditions}}
+    config.sweep.variants = {
+        "": {},
+        "prior": {"policy": "{game}-prior", "games": ("RoadRunner", "BankHeist"), **only_clean},
+        # The main agent has since been trained for longer than its Prior rival.
+        "duel": {"policy": "{game}-duel", "games": ("RoadRunner",), **only_clean},
     }
-    config.sweep.variants = {"": {}, "prior": prior}
     return config

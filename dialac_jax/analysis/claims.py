@@ -17,6 +17,7 @@ from dialac_jax.analysis.verdicts import (
     all_of,
     any_of,
 )
+from dialac_jax.policy.history import trained_steps
 from dialac_jax.results.records import CLOSED_LOOP, OFFLINE
 from dialac_jax.results.tables import Row
 from dialac_jax.statistics.intervals import Estimate, unpaired
@@ -48,7 +49,8 @@ def _correlates(study: Study, group: Group) -> Finding:
 
 
 def _duel_leads(study: Study, group: Group) -> Finding:
-    duel, prior = (_nearest(study, group, algorithm) for algorithm in (DUEL, PRIOR))
+    prior = _nearest(study, group, PRIOR)
+    duel = _nearest(study, group, DUEL, prior and trained_steps(prior.first.history))
     if not (duel and prior):
         return Finding(NOT_TESTED, f"There is no {PRIOR if duel else DUEL} agent.")
 
@@ -67,11 +69,18 @@ def _duel_leads(study: Study, group: Group) -> Finding:
     return Finding(FAILS if worse_yet_higher else above(rho), evidence)
 
 
-def _nearest(study: Study, group: Group, algorithm: str) -> Group | None:
-    """The game's group of that algorithm that shares the most swept settings with this one."""
+def _nearest(study: Study, group: Group, algorithm: str, steps: int | None = None) -> Group | None:
+    """The game's group of that algorithm that shares the most swept settings with this one.
+
+    One that was trained for `steps` comes first, since only equal budgets compare algorithms.
+    """
     own = set(group.label.split(", "))
     fitting = (g for g in study.groups if (g.game, g.algorithm) == (group.game, algorithm))
-    return max(fitting, key=lambda g: len(own & set(g.label.split(", "))), default=None)
+
+    def closeness(other: Group) -> tuple[bool, int]:
+        return trained_steps(other.first.history) == steps, len(own & set(other.label.split(", ")))
+
+    return max(fitting, key=closeness, default=None)
 
 
 def lowers(change: Estimate) -> str:

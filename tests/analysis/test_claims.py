@@ -55,6 +55,10 @@ def test_claim_2_needs_three_training_seeds_a_side():
 
     assert verdict(2, side(0.8, False)) == "not tested"
     assert verdict(2, side(0.8, False), side(0.2, True)) == "holds"
+    longer = side(0.0, False)
+    for each in longer:
+        each.history[0]["train"]["steps"] = 2
+    assert verdict(2, longer, side(0.8, False), side(0.2, True)) == "holds"
     assert verdict(2, side(0.8, False), side(0.79, True)) == "inconclusive"
     assert verdict(2, side(0.2, False), side(0.8, True)) == "fails"
     assert verdict(2, side(0.8, False), side(0.2, True, score=99)) == "fails"
