@@ -27,7 +27,7 @@ audit: $(RUNTIME)
 	@$(BIN)/dialac audit $(call flag,vanilla,VANILLA) $(call flag,robust,ROBUST) $(FLAGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
 
 # Needs root, and Debian's slurmctld, slurmd, slurm-client and munge.
 test-slurm: $(VENV)/.installed-dev

@@ -61,7 +61,8 @@ def node_cases():
             numpy_helper.to_array(x) if isinstance(x, TensorProto) else x for x in inputs + outputs
         ]
         is_plain = all(
-            getattr(x, "dtype", None) in ("float32", "int32", "int64", "bool") for x in arrays
+            getattr(x, "dtype", None) in ("float32", "float64", "int32", "int64", "bool")
+            for x in arrays
         )
         if (
             len(nodes) == 1
