@@ -5,7 +5,7 @@
 
 PYTHON ?= python3
 VENV ?= .venv
-BENCHMARKS ?= gradients attacks agents training robust monitoring features scores detection
+BENCHMARKS ?= gradients attacks play agents training robust monitoring features scores detection
 BIN := $(VENV)/bin
 RUNTIME := $(VENV)/.installed-$(or $(ACCELERATOR),cpu)
 
@@ -15,7 +15,7 @@ flag = $(if $(value $(2)),--$(1)=$(call quote,$(value $(2))))
 unexport GAME CONFIG POLICY WORKDIR VANILLA ROBUST
 FLAGS = $(call flag,game,GAME) $(call flag,config,CONFIG) $(call flag,workdir,WORKDIR) $(ARGS)
 
-.PHONY: experiment study audit test test-slurm lint bench
+.PHONY: experiment study audit test test-slurm lint bench check-device
 
 experiment: $(RUNTIME)
 	@$(BIN)/dialac run $(call flag,policy,POLICY) $(FLAGS)
@@ -40,6 +40,9 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed-bench
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
+
+check-device: $(RUNTIME) $(VENV)/.installed-bench
+	$(BIN)/python -m benchmarks.device
 
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
 	@echo "Installing into $(VENV). This happens once." >&2

@@ -9,11 +9,12 @@ import foolbox
 import jax
 import numpy as np
 import torch
+from pyautoattack.autopgd_base import APGDAttack
 
 import dialac_jax as dx
 from benchmarks.common import (
     TORCH_DEVICE,
-    best,
+    beside,
     nature_policy,
     played_states,
     print_machine,
@@ -22,10 +23,11 @@ from benchmarks.common import (
     timed,
     torch_twin,
 )
+from benchmarks.figures import record
 from dialac_jax.devices import on_cpu
 
 STATES = 32
-ITERATIONS, BATCH_SIZES = (40, (8, 16, 32, 64)) if on_cpu() else (200, (1024,))
+ITERATIONS, BATCH_SIZES = (40, (8, 16, 32, 64)) if on_cpu() else (100, (1024,))
 PAPER = {"steps": 1000, "initial_const": 10}
 BUNDLED = ("Jamesbond", "Seaquest")
 KEY = jax.random.key(0)
@@ -73,12 +75,21 @@ def iterations():
                 size * ITERATIONS,
                 0,
             )
-        ratio = best(ours)[0] / best(theirs)[0]
-        print(
-            f"{make_ours.__name__}, iterations a second: ours {best(ours)[1]}, "
-            f"Foolbox {best(theirs)[1]}: {ratio:.2f} times",
-            flush=True,
+        work = f"`{make_ours.__name__}` iterations"
+        yield beside(work, max(ours.values()), "Foolbox", max(theirs.values()))
+
+    twin = torch_twin(policy).to(memory_format=torch.channels_last)
+    apgd = APGDAttack(twin, n_iter=ITERATIONS, eps=1 / 255, device=TORCH_DEVICE)
+    attack, ours, theirs = dx.attacks.pgd(steps=ITERATIONS), [], []
+    for size in BATCH_SIZES:
+        batch, work = states[:size], size * ITERATIONS
+        theirs.append(
+            rate(lambda: apgd.perturb(torch.tensor(batch, device=TORCH_DEVICE)).cpu(), work, 0)
         )
+        ours.append(
+            rate(lambda: dx.attacks.run(attack, KEY, policy, batch, batch_size=size), work, 0)
+        )
+    yield beside("`pgd` iterations", max(ours), "AutoAttack's APGD", max(theirs))
 
 
 def quickest(function):
@@ -131,6 +142,6 @@ if __name__ == "__main__":
     print_machine("torch", "foolbox")
     parts = sys.argv[1:] or ("iterations", "carlini_wagner", "elastic_net", "minimal_l2")
     if "iterations" in parts:
-        iterations()
+        record("iterations", iterations(), "torch", "foolbox", "pyautoattack")
     if set(parts) - {"iterations"}:
         answers(parts)

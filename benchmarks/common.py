@@ -11,7 +11,7 @@ import numpy as np
 
 import dialac_jax as dx
 from dialac_jax.agent.pixels import from_uint8
-from dialac_jax.devices import on_cpu
+from dialac_jax.devices import full_precision, on_cpu
 from dialac_jax.host import usable_cores
 
 TORCH_DEVICE = "cpu" if on_cpu() else "cuda"
@@ -48,10 +48,9 @@ def alternating(*functions, repeats=7):
     return np.median(rounds[1:], axis=0)
 
 
-def best(rates):
-    """The highest of {batch size: rate}, and how to print it."""
-    size = max(rates, key=rates.get)
-    return rates[size], f"{rates[size]:,.0f} (batch {size})"
+def beside(work, ours, peer, theirs):
+    """A row of two rates."""
+    return {"work": work, "ours": ours, "beside": peer, "theirs": theirs, "ratio": ours / theirs}
 
 
 def nature_policy():
@@ -122,19 +121,20 @@ def torch_twin(policy):
                 nn.Flatten(),
                 *dense([f"shared{i}" for i in range(len(design.shared))], True),
             )
+            self.register_buffer("mean_frame", weights.get("mean_frame"))
             self.advantage = stream("advantage")
             self.value = stream("value") if design.head == "dueling" else None
 
         def forward(self, x):
             if design.centred:
-                x = (x - weights["mean_frame"]) * design.gain
+                x = (x - self.mean_frame) * design.gain
             x = self.trunk(x)
             q = self.advantage(x)
             return q if self.value is None else self.value(x) + q - q.mean(1, keepdim=True)
 
     twin = Twin().eval().requires_grad_(False)
     states = np.random.default_rng(0).random((2, *policy.obs_shape), np.float32)
-    ours = np.asarray(jax.vmap(policy)(states))
+    ours = np.asarray(full_precision(jax.jit(jax.vmap(policy)))(states))
     np.testing.assert_allclose(twin(torch.tensor(states)), ours, atol=1e-4 * np.abs(ours).max())
     torch.backends.cudnn.benchmark = True  # As XLA does, it tries each way to convolve.
     return twin.to(TORCH_DEVICE)

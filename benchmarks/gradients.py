@@ -8,16 +8,16 @@ from jax import lax
 import dialac_jax as dx
 from benchmarks.common import (
     TORCH_DEVICE,
-    best,
+    beside,
     nature_policy,
     played_states,
-    print_machine,
     rate,
     torch_twin,
 )
+from benchmarks.figures import record
 from dialac_jax.devices import on_cpu
 
-BATCH_SIZES = (8, 16, 32, 64, 128) if on_cpu() else (32, 1024, 4096)
+BATCH_SIZES = (8, 16, 32, 64, 128) if on_cpu() else (32, 2048)
 MATRIX_SIDE = 1024 if on_cpu() else 8192
 SCAN_LENGTH = 20
 PROBE_FLOPS = 43.8e6  # Q and its input gradient, with both streams.
@@ -57,41 +57,29 @@ def ascend_in_scan(policy, states):
     return lax.scan(lambda s, _: (ascend(policy, s), None), states, length=SCAN_LENGTH)[0]
 
 
-def main():
-    print_machine("torch")
-    policy = nature_policy()
-    states, probe = played_states(policy, max(BATCH_SIZES)), jax.jit(jax.vmap(dx.probe, (None, 0)))
-    ours = {}
+def probe_rows(policy, states):
+    probe, ours = jax.jit(jax.vmap(dx.probe, (None, 0))), {}
     for size in BATCH_SIZES:
         batch = jnp.asarray(states[:size])
         ours[size] = rate(lambda: probe(policy, batch), size)
     # On a GPU, PyTorch's convolutions round to TF32 unless told not to. Ours never do.
     for rounds in (False,) if on_cpu() else (False, True):
         torch.backends.cudnn.allow_tf32 = rounds
-        theirs = torch_rates(policy, states)
-        print(
-            f"probe, states a second: ours {best(ours)[1]}, PyTorch in "
-            f"{'TF32' if rounds else 'float32'} {best(theirs)[1]}: "
-            f"{best(ours)[0] / best(theirs)[0]:.2f} times; at batch 32, {ours[32] / theirs[32]:.2f}"
-        )
+        theirs, peer = torch_rates(policy, states), "PyTorch in TF32" if rounds else "PyTorch"
+        yield beside("`probe` states", max(ours.values()), peer, max(theirs.values()))
+        yield beside("`probe` states at batch 32", ours[32], peer, theirs[32])
 
     matrix = jax.random.normal(jax.random.key(0), (MATRIX_SIDE, MATRIX_SIDE))
     product = jax.jit(lambda x: jnp.matmul(x, x, precision="highest"))
-    flops = rate(lambda: product(matrix), 2 * MATRIX_SIDE**3)
-    limit = flops / PROBE_FLOPS
-    print(
-        f"matrix products run at {flops / 1e9:.0f} GFLOP/s, a limit of {limit:,.0f}: "
-        f"ours is {best(ours)[0] / limit:.0%} of it"
-    )
+    limit = rate(lambda: product(matrix), 2 * MATRIX_SIDE**3) / PROBE_FLOPS
+    yield beside("`probe` states", max(ours.values()), "The rate of large products", limit)
 
     batch, alone = jnp.asarray(states[:32]), jax.jit(ascend)
     outside = rate(lambda: alone(policy, batch), 32)
     inside = rate(lambda: ascend_in_scan(policy, batch), 32 * SCAN_LENGTH)
-    print(
-        f"gradients a second at batch 32: {outside:,.0f} alone, {inside:,.0f} in lax.scan: "
-        f"{inside / outside:.2f} times"
-    )
+    yield beside("Gradients in `lax.scan`", inside, "Ours outside it", outside)
 
 
 if __name__ == "__main__":
-    main()
+    policy = nature_policy()
+    record("gradients", probe_rows(policy, played_states(policy, max(BATCH_SIZES))), "torch")

@@ -14,14 +14,16 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
 
 import dialac_jax as dx
-from benchmarks.common import print_machine
+from benchmarks.common import beside
+from benchmarks.figures import record
 from dialac_jax.devices import on_cpu
 from dialac_jax.envs.resolve import find_game
-from dialac_jax.stages.config import load_config, resolve
 from dialac_jax.training.learner import new_learner
 from dialac_jax.training.loop import training_steps
 
 GAME, WARMUP_STEPS, TIMED_STEPS = "RoadRunner", 1024, 2048
+OUR_ENVS = (4, 16) if on_cpu() else (16,)
+THEIR_ENVS = ((1,), (8,), (8, SubprocVecEnv))
 
 # The RL Baselines3 Zoo's settings for Atari: batches of 32 every 4 steps, so 8 samples a step.
 ZOO = {
@@ -66,10 +68,10 @@ def baselines_rate(envs, vec_env_cls=None):
     return TIMED_STEPS / seconds
 
 
-def our_rate(architecture, settings, scale=1):
+def our_rate(architecture, settings):
     game = find_game(GAME)
     policy = dx.new_policy(jax.random.key(0), architecture, actions=game.actions)
-    warmup, timed = scale * WARMUP_STEPS, scale * TIMED_STEPS
+    warmup, timed = WARMUP_STEPS, TIMED_STEPS
     settings = dataclasses.replace(settings, steps=warmup + timed, warmup_steps=warmup // 2)
     for progress in training_steps(
         game, policy, settings, new_learner(settings, policy.params), seed=0
@@ -79,8 +81,7 @@ def our_rate(architecture, settings, scale=1):
     return timed / (time.perf_counter() - start)
 
 
-def main():
-    print_machine("torch", "stable-baselines3")
+def rows():
     same = {
         "batch_size": 32,
         "samples_per_step": 8.0,
@@ -88,25 +89,13 @@ def main():
         "return_steps": 1,
         "weight_decay": 0.0,
     }
-    ours = {
-        envs: our_rate(dx.Architecture(head="plain"), dx.TrainSettings(envs=envs, **same))
-        for envs in (4, 16)
-    }
-    theirs = {
-        "1": baselines_rate(1),
-        "8": baselines_rate(8),
-        "8 in processes": baselines_rate(8, SubprocVecEnv),
-    }
-    for name, rates in (("ours", ours), ("Stable-Baselines3", theirs)):
-        print(
-            f"{name}, steps a second by environments:",
-            {envs: round(value) for envs, value in rates.items()},
-        )
-    print(f"best against best: {max(ours.values()) / max(theirs.values()):.2f} times")
-    name, scale = ("cpu", 1) if on_cpu() else ("gpu", 32)
-    recipe = resolve(load_config(name))
-    print(f"the {name} recipe: {our_rate(recipe.network, recipe.train, scale):,.0f} steps a second")
+    ours = [
+        our_rate(dx.Architecture(head="plain"), dx.TrainSettings(envs=envs, **same))
+        for envs in OUR_ENVS
+    ]
+    theirs = [baselines_rate(*setup) for setup in THEIR_ENVS]
+    yield beside("Training steps", max(ours), "Stable-Baselines3", max(theirs))
 
 
 if __name__ == "__main__":
-    main()
+    record("training", rows(), "torch", "stable-baselines3")
