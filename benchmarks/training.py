@@ -22,7 +22,6 @@ from dialac_jax.training.learner import new_learner
 from dialac_jax.training.loop import training_steps
 
 GAME, WARMUP_STEPS, TIMED_STEPS = "RoadRunner", 1024, 2048
-OUR_ENVS = (4, 16) if on_cpu() else (16,)
 THEIR_ENVS = ((1,), (8,), (8, SubprocVecEnv))
 
 # The RL Baselines3 Zoo's settings for Atari: batches of 32 every 4 steps, so 8 samples a step.
@@ -91,7 +90,7 @@ def rows():
     }
     ours = [
         our_rate(dx.Architecture(head="plain"), dx.TrainSettings(envs=envs, **same))
-        for envs in OUR_ENVS
+        for envs in ((4, 16) if on_cpu() else (16,))
     ]
     theirs = [baselines_rate(*setup) for setup in THEIR_ENVS]
     yield beside("Training steps", max(ours), "Stable-Baselines3", max(theirs))
