@@ -1,11 +1,12 @@
 # make experiment GAME=TimePilot [CONFIG=name] [POLICY=name-or-file] [WORKDIR=dir] [ARGS=flags]
 # make study [CONFIG=paper]
 # make audit GAME=BankHeist [VANILLA=name-or-file] [ROBUST=name-or-file]
+# make robustness GAME=BankHeist [POLICY=name-or-file,other+defence]
 # On a GPU or TPU host, add ACCELERATOR=cuda12, cuda13 or tpu once.
 
 PYTHON ?= python3
 VENV ?= .venv
-BENCHMARKS ?= gradients attacks play agents training robust monitoring features scores detection
+BENCHMARKS ?= gradients attacks worst_case defences play agents training robust monitoring features scores detection
 BIN := $(VENV)/bin
 RUNTIME := $(VENV)/.installed-$(or $(ACCELERATOR),cpu)
 
@@ -15,7 +16,7 @@ flag = $(if $(value $(2)),--$(1)=$(call quote,$(value $(2))))
 unexport GAME CONFIG POLICY WORKDIR VANILLA ROBUST
 FLAGS = $(call flag,game,GAME) $(call flag,config,CONFIG) $(call flag,workdir,WORKDIR) $(ARGS)
 
-.PHONY: experiment study audit test test-slurm lint bench check-device
+.PHONY: experiment study audit robustness test test-slurm lint bench check-device
 
 experiment: $(RUNTIME)
 	@$(BIN)/dialac run $(call flag,policy,POLICY) $(FLAGS)
@@ -25,6 +26,9 @@ study: $(RUNTIME)
 
 audit: $(RUNTIME)
 	@$(BIN)/dialac audit $(call flag,vanilla,VANILLA) $(call flag,robust,ROBUST) $(FLAGS)
+
+robustness: $(RUNTIME)
+	@$(BIN)/dialac robustness $(call flag,policy,POLICY) $(FLAGS)
 
 test: $(VENV)/.installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)

@@ -1,4 +1,5 @@
 from . import attacks as attacks
+from . import defences as defences
 from . import detection as detection
 from . import perceptual as perceptual
 from . import shifts as shifts
@@ -21,6 +22,7 @@ from .evaluation import evaluate as evaluate
 from .evaluation import load_results as load_results
 from .geometry import theory as theory
 from .geometry.bounds import certified as certified
+from .geometry.bounds import greedy_worst_case as greedy_worst_case
 from .geometry.bounds import q_bounds as q_bounds
 from .geometry.bounds import worst_margin as worst_margin
 from .geometry.quantities import Probe as Probe

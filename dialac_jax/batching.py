@@ -62,7 +62,7 @@ def map_rows(
     function, shared = replicated((function, shared))
     results: list[Any] = []
     for start in range(0, count, size):
-        rows = [pad_rows(array[start : start + size], size) for array in arrays]
+        rows = jax.tree.map(lambda x, first=start: pad_rows(x[first : first + size], size), arrays)
         check(rows[0])
         results.append(_map_batch(function, shared, *rows))
         if len(results) > 1:  # Fetch the previous batch while this one runs.

@@ -2,11 +2,14 @@
 
 import abc
 import dataclasses
+import enum
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -21,6 +24,15 @@ from dialac_jax.geometry.quantities import l2_norm
 from dialac_jax.keys import key_from_seed, threefry
 
 
+class Status(enum.IntEnum):
+    """How a state fared. Only `HELD` is any sign of robustness."""
+
+    HELD = 0
+    FLIPPED = 1
+    NO_GRADIENT = 2  # It held, but the attack never had a direction to go in.
+    NOT_FINITE = 3  # The observation or the Q-values hold NaN, or the best of them is infinite.
+
+
 class Perturbed(NamedTuple):
     """A perturbed observation. All else is measured on `obs` exactly as it stands here.
 
@@ -29,6 +41,7 @@ class Perturbed(NamedTuple):
         flipped: whether its greedy action differs from the one in the clean observation.
         l1, l2, linf: its distances from the clean observation.
         regret: what that action costs by the agent's own Q-values in the clean observation.
+        status: a `Status`, as an integer.
     """
 
     obs: Array
@@ -37,6 +50,14 @@ class Perturbed(NamedTuple):
     l2: Array
     linf: Array
     regret: ArrayLike = 0.0
+    status: ArrayLike = Status.HELD.value
+
+
+def unperturbed(states: Any) -> Perturbed:
+    """For a batch of floats, in NumPy or in JAX."""
+    zeros = functools.partial(states.__array_namespace__().zeros, len(states))
+    distances = {name: zeros(dtype=states.dtype) for name in ("l1", "l2", "linf", "regret")}
+    return Perturbed(states, zeros(dtype=bool), **distances, status=zeros(dtype=np.int8))
 
 
 # (key, policy, observation) -> Perturbed: every attack and every shift. A user's own may return
@@ -92,11 +113,24 @@ def _example_arguments(agent: Agent) -> tuple[Any, ...]:
     return jax.eval_shape(key_from_seed, 0), agent, obs
 
 
-def budget(name: str, value: float | None, pixel_default: float, spec: ObsSpec) -> float:
+def budget(
+    name: str, value: Any, pixel_default: float, spec: ObsSpec, norm: str = "linf"
+) -> ArrayLike:
     """Any other observation keeps its own units, so only pixels have a default budget."""
-    if value is None and not spec.is_pixels:
-        raise DialacError(f"{name} has no default for {_kind(spec)}. Give it in its units.")
-    return pixel_default if value is None else value
+    if value is None:
+        if not spec.is_pixels:
+            raise DialacError(f"{name} has no default for {_kind(spec)}. Give it in its units.")
+        return pixel_default
+    if np.shape(value) not in ((), spec.shape):
+        raise DialacError(
+            f"{name} must be a number, or have the shape {spec.shape}, not {np.shape(value)}."
+        )
+    is_known = not isinstance(value, jax.core.Tracer)
+    if is_known and spec.is_pixels and norm == "linf" and (most := np.asarray(value).max()) > 1:
+        raise DialacError(
+            f"{name} is {most:g}, but this image runs from 0 to 1. Did you mean {most:g}/255?"
+        )
+    return value
 
 
 def on_grey_levels(agent: Agent, obs: Array) -> Array:
@@ -116,15 +150,24 @@ def acting(agent: Agent, key: Array) -> Agent:
     return agent.with_key(jax.random.fold_in(key, 1)) if agent.stochastic else agent
 
 
-def judge(agent: Agent, key: Array, clean: Array, seen: Array) -> Perturbed:
+def judge(
+    agent: Agent, key: Array, clean: Array, seen: Array, had_gradient: ArrayLike = True
+) -> Perturbed:
     """Asks the agent afresh, so that no attack reports its own success."""
     change, actor = jnp.abs(seen - clean), acting(agent, key)
     # Two roundings of one grey level can differ in the last bit, which is no perturbation.
     change = jnp.where(change <= jnp.finfo(change.dtype).eps * jnp.abs(clean), 0, change)
-    q, action = actor(clean), jnp.argmax(actor(seen))
-    distances = change.sum(), l2_norm(change), change.max()
+    q, q_seen = actor(clean), actor(seen)
+    action, l1 = jnp.argmax(q_seen), change.sum()
+    is_finite = jnp.isfinite(jnp.array([q.max(), q_seen.max(), l1])).all()
+    flipped = is_finite & (action != jnp.argmax(q))
+    status = jnp.select(
+        [~is_finite, flipped, jnp.asarray(had_gradient)],
+        [Status.NOT_FINITE.value, Status.FLIPPED.value, Status.HELD.value],
+        Status.NO_GRADIENT.value,
+    )
     regret = (q.max() - q[action]).astype(change.dtype)
-    return Perturbed(seen, action != jnp.argmax(q), *distances, regret)
+    return Perturbed(seen, flipped, l1, l2_norm(change), change.max(), regret, jnp.int8(status))
 
 
 def perturb(perturbation: Perturbation, agent: Agent, obs: Array, key: Array) -> Perturbed:
@@ -140,7 +183,10 @@ def perturb(perturbation: Perturbation, agent: Agent, obs: Array, key: Array) ->
         raise DialacError(
             f"A perturbation must return an observation of shape {agent.spec.shape}, not {found}."
         )
-    return judge(agent, key, clean, agent.admit(seen))
+    had_gradient = (
+        result.status != Status.NO_GRADIENT.value if isinstance(result, Perturbed) else True
+    )
+    return judge(agent, key, clean, agent.admit(seen), had_gradient)
 
 
 def _kind(spec: ObsSpec) -> str:

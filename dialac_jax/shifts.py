@@ -108,7 +108,7 @@ def noise(size: float | None = None, *, norm: str = "linf", uint8: bool = False)
         else:
             direction = jax.random.normal(key, obs.shape, obs.dtype)
             direction /= l2_norm(direction) if norm == "l2" else jnp.abs(direction).sum()
-        return obs + budget("size", size, 1 / GREY_LEVELS, spec) * direction
+        return obs + budget("size", size, 1 / GREY_LEVELS, spec, norm) * direction
 
     return Shift(transform, uint8)
 

@@ -21,7 +21,8 @@ def get_config() -> ConfigDict:
     config.evaluate.update(max_steps=3_000, offline_states=64, controls=False, film_steps=0)
     config.evaluate.calibration_episodes = 8
     config.diagnose.monitor = False
-    strengths: dict[str, Any] = {"pgd": {"epsilon": (0.25 / 255, 1 / 255, 4 / 255)}}
+    budgets = {"epsilon": (0.25 / 255, 1 / 255, 4 / 255), "max_steps": 1_000}
+    strengths: dict[str, Any] = {"worst_case": budgets | {"aim": "lowest"}, "pgd": budgets}
     for name, settings in STRENGTHS.items():  # Each shift's default, and its strongest.
         strengths[name] = {setting: values[1:] for setting, values in settings.items()}
     config.conditions = ConfigDict(

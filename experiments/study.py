@@ -23,6 +23,8 @@ def get_config() -> ConfigDict:
     del config.conditions.pgd, config.conditions.noise
     for name, settings in STRENGTHS.items():
         config.conditions[name].update(settings)
+    for name in ("fgsm", *ITERATIVE):  # As the paper has them, in the agent's own units of Q.
+        config.conditions[name].temperature = 1.0
     config.diagnose.monitor = False  # It is ours, not the paper's. docs/monitor.md measures it.
     only_clean = {"conditions": {name: {"modes": ()} for name in config.conditions}}
     config.sweep.variants = {

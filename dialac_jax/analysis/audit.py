@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import asdict
 
-from dialac_jax.analysis.harm import score_lost
+from dialac_jax.analysis.harm import score_kept
 from dialac_jax.analysis.returns import true_returns
+from dialac_jax.analysis.robustness import budgets, worst_attack
 from dialac_jax.analysis.scores import weakness
 from dialac_jax.analysis.study import Group, Study
 from dialac_jax.analysis.verdicts import NOT_TESTED, Finding, above, all_of, any_of, opposite
@@ -112,8 +113,13 @@ class Side(NamedTuple):
 
     def kept(self, unit: Unit) -> Estimate:
         """The share of clean play's score by the same step."""
-        lost = score_lost(self.group, unit, self.minimum_score)
-        return Estimate(1 - lost.mean, 1 - lost.high, 1 - lost.low, lost.episodes)
+        return score_kept(self.group, unit, self.minimum_score)
+
+    @property
+    def kept_under_attack(self) -> dict[float, Estimate]:
+        """By ε, under the worst of the attacks."""
+        worst = {epsilon: worst_attack(self.group, epsilon) for epsilon in budgets(self.group)}
+        return {epsilon: self.kept(unit) for epsilon, unit in worst.items() if unit}
 
     @property
     def certified(self) -> dict[float, Estimate]:

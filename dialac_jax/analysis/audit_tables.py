@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dialac_jax.agent.pixels import GREY_LEVELS
 from dialac_jax.analysis.audit import AUDIT_CLAIMS, Audit, Measure, Side
 from dialac_jax.analysis.detection import flagged
+from dialac_jax.analysis.robustness import BudgetUnit
 from dialac_jax.geometry.values import Values
 from dialac_jax.policy.history import trained_steps
 from dialac_jax.results.records import RARELY
@@ -24,14 +24,9 @@ def audit_tables(audit: Audit) -> dict[str, list[Row]]:
         "values": _values(audit),
         "modified_values": _modified_values(audit),
         "certified": _certified(audit),
+        "attacked": _attacked(audit),
         "perturbed": _perturbed(audit),
     }
-
-
-def epsilon_unit(audit: Audit) -> tuple[str, float]:
-    """The column that ε is shown in, and what it is multiplied by there."""
-    is_pixels = audit.robust.group.first.evaluation.description["is_pixels"]
-    return ("grey_levels", GREY_LEVELS) if is_pixels else ("epsilon", 1)
 
 
 def _policy(side: Side) -> Row:
@@ -90,11 +85,20 @@ def _modified_values(audit: Audit) -> list[Row]:
 
 
 def _certified(audit: Audit) -> list[Row]:
-    column, scale = epsilon_unit(audit)
+    column, scale = BudgetUnit.of(audit.robust.group)
     shares = {f"{side.name}_certified": side.certified for side in audit}
     return [
         {column: epsilon * scale} | {name: by.get(epsilon) for name, by in shares.items()}
         for epsilon in audit.robust.first.facts.epsilons
+    ]
+
+
+def _attacked(audit: Audit) -> list[Row]:
+    column, scale = BudgetUnit.of(audit.robust.group)
+    kept = {f"{side.name}_kept": side.kept_under_attack for side in audit}
+    return [
+        {column: epsilon * scale} | {name: by.get(epsilon) for name, by in kept.items()}
+        for epsilon in audit.robust.kept_under_attack
     ]
 
 

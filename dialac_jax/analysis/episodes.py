@@ -6,6 +6,7 @@ from dialac_jax.analysis.convexity import gap_cells
 from dialac_jax.analysis.correlation import correlations, rank_correlations
 from dialac_jax.detection import Series
 from dialac_jax.files import Json
+from dialac_jax.perturbation import Status
 from dialac_jax.results.records import NEVER_PERTURBED, EpisodeRow, Unit
 from dialac_jax.results.traces import Change, ClosedLoop, Offline, Pair, Probed
 from dialac_jax.statistics.correlation import why_undetermined
@@ -77,6 +78,9 @@ def _effect(effect: Change, episode: int) -> Json:
     applied = effect.applied[episode]
     changed = applied & (effect.linf[episode] > 0)
     means = {"flipped_share": effect.flipped, "regret": effect.regret}
+    if effect.status is not None:
+        means["no_gradient_share"] = effect.status == Status.NO_GRADIENT
+        means["not_finite_share"] = effect.status == Status.NOT_FINITE
     distances = {"l1": effect.l1, "l2": effect.l2, "linf": effect.linf, "lpips": effect.lpips}
     return {
         name: x[episode][applied].mean().item() for name, x in means.items() if x is not None

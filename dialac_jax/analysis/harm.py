@@ -22,6 +22,11 @@ def score_lost(group: Group, unit: Unit, floor: float = 0.0) -> Estimate:
     return share_lost(clean, perturbed, group.clean_scores_by(step))
 
 
+def score_kept(group: Group, unit: Unit, floor: float = 0.0) -> Estimate:
+    lost = score_lost(group, unit, floor)
+    return Estimate(1 - lost.mean, 1 - lost.high, 1 - lost.low, lost.episodes)
+
+
 def verdict(lost: Estimate, flipped_shares: np.ndarray) -> str:
     """A perturbation that changed no action left every episode as it was."""
     if lost.low > 0:

@@ -13,7 +13,7 @@ from dialac_jax.errors import DialacError
 from dialac_jax.files import PathLike
 from dialac_jax.policy.history import last_training
 from dialac_jax.results import manifest
-from dialac_jax.results.records import NEVER_PERTURBED, Unit
+from dialac_jax.results.records import MODES, NEVER_PERTURBED, Unit
 from dialac_jax.results.run import Run, read_run
 from dialac_jax.results.tables import Row
 from dialac_jax.statistics.intervals import (
@@ -31,6 +31,19 @@ Reader = Callable[[Run], ArrayLike | list[float | None]]
 
 _CHANGE_IN_CORRELATION = -2.0, 2.0
 _NEVER_NEGATIVE = ("l1", "l2", "linf", "lpips", "regret", "lives_lost", "steps", "unevenness")
+_UNSOUND = (
+    (
+        "no_gradient_share",
+        0.05,
+        "Gradients were masked or zero in {}: {} met none in up to {:.0%} of the states. That is "
+        "no sign of robustness, and only worst_case searches without them.",
+    ),
+    (
+        "not_finite_share",
+        0,
+        "Values were not finite in {}: under {}, in up to {:.1%} of the states.",
+    ),
+)
 
 
 def range_of(column: str) -> Range:
@@ -123,6 +136,18 @@ class Group(NamedTuple):
         rows = (row for run in self.runs for row in run.of(unit).rows)
         return any(row.undetermined != NEVER_PERTURBED for row in rows)
 
+    @property
+    def unsound_attacks(self) -> list[str]:
+        """Where an attack's failure says nothing of the agent's robustness."""
+        lines = []
+        for share_name, least, sentence in _UNSOUND:
+            units = (unit for mode in MODES for unit in self.units(mode))
+            shares = {unit: self.column(unit, share_name).mean for unit in units}
+            if found := {unit: share for unit, share in shares.items() if share > least}:
+                names = ", ".join(dict.fromkeys(unit.condition for unit in found))
+                lines.append(sentence.format(self.name, names, max(found.values())))
+        return lines
+
     def score_under(self, unit: Unit) -> Estimate:
         if not self.was_applied(unit):
             return UNKNOWN
@@ -171,6 +196,7 @@ class Study(NamedTuple):
             for status in self.statuses
             if status.state != manifest.DONE
         ]
+        lines += [line for group in self.groups for line in group.unsound_attacks]
         for name in self.runs[0].made_by[0]:
             users: dict[str, list[str]] = {}
             for run in self.runs:

@@ -7,6 +7,7 @@ from dialac_jax.analysis import convexity, correlation, detection, harm, publish
 from dialac_jax.analysis.audit import is_audit, read_audit
 from dialac_jax.analysis.audit_tables import audit_tables
 from dialac_jax.analysis.claims import verdict_tables
+from dialac_jax.analysis.robustness import is_robustness, robustness_rows
 from dialac_jax.analysis.study import Group, Study
 from dialac_jax.results.run import Run
 from dialac_jax.results.tables import Row, frames
@@ -20,6 +21,9 @@ def tables_of(study: Study) -> dict[str, "pd.DataFrame"]:
         return frames(
             audit_tables(read_audit(study)) | {"harm": _all(study.groups, harm.harm_rows)}
         )
+    if is_robustness(study):
+        rows = {"robustness": robustness_rows, "harm": harm.harm_rows}
+        return frames({name: _all(study.groups, rows_of) for name, rows_of in rows.items()})
     alone = run_tables(study.runs[0]) if len(study.runs) == 1 else {}
     return frames(_study_tables(study)) | alone
 

@@ -19,7 +19,10 @@ from dialac_jax.attacks.bounded import (
 )
 from dialac_jax.attacks.driver import run
 from dialac_jax.attacks.penalty import carlini_wagner, elastic_net
+from dialac_jax.attacks.strongest import worst_case
+from dialac_jax.attacks.transferred import transfer
 from dialac_jax.attacks.universal_mask import universal
+from dialac_jax.perturbation import Status
 
 __all__ = [
     "Aim",
@@ -27,6 +30,7 @@ __all__ = [
     "Ball",
     "Best",
     "Search",
+    "Status",
     "Target",
     "carlini_wagner",
     "elastic_net",
@@ -39,5 +43,7 @@ __all__ = [
     "pgd",
     "run",
     "signed_ascent",
+    "transfer",
     "universal",
+    "worst_case",
 ]

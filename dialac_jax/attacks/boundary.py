@@ -15,6 +15,7 @@ from dialac_jax.attacks.base import (
     Search,
     Target,
     as_found,
+    finite,
     objective_gradient,
     select,
     unit,
@@ -58,7 +59,7 @@ def nearest_boundary(
 
     def nearer(nearest: Boundary, rival: Array) -> tuple[Boundary, None]:
         lead, weights = jax.value_and_grad(target.surplus)(values, rival)
-        gradient = usable(agent, target.obs, pullback(weights)[0])
+        gradient = usable(agent, target.obs, finite(pullback(weights)[0]))
         found = Boundary(-lead / dual_norm(gradient), rival, gradient)
         return select(found.distance < nearest.distance, found, nearest), None
 
@@ -122,7 +123,7 @@ def minimal_l2(
         beyond = distance * tolerance / 2 * jnp.maximum(1, walk.iteration - _REFINING_STEPS)
         length = jnp.clip(unit(-lead, norm), -distance, distance) + beyond
         obs = nearest_valid(agent, walk.obs - pull * change + length * unit(heading, norm))
-        return Search(_Walk(obs, walk.rival, walk.iteration + 1), best, done)
+        return Search(_Walk(obs, walk.rival, walk.iteration + 1), best, done, norm > 0)
 
     return Attack(init, step, 1, stops_early=True, finish=onto_grey_levels if uint8 else as_found)
 

@@ -1,5 +1,6 @@
 """Two ways to minimise c·penalty + ‖δ‖₂² + λ‖δ‖₁, where δ is the change to the observation."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -54,6 +55,7 @@ def _tanh_range(agent: Agent) -> _TanhRange | None:
     return None
 
 
+@functools.cache
 def tanh_adam(learning_rate: float) -> Descent:
     """Carlini and Wagner's: Adam on w, where the observation is tanh(w) scaled to its bounds."""
     adam = optax.adam(learning_rate)
@@ -79,6 +81,7 @@ def tanh_adam(learning_rate: float) -> Descent:
     return Descent(init, update, l2_norm)
 
 
+@functools.cache
 def fista(learning_rate: float, beta: float, steps: int) -> Descent:
     """The elastic-net attack's: a gradient step, shrinkage towards the clean value, extrapolation.
 

@@ -66,8 +66,8 @@ def run_prepared(
         progress(len(states))
         return results
     agent = replicated(agent)
-    bests = _search_in_slots(attack, key_words, agent, states, size, progress)
-    return map_states(Partial(_conclude, attack), agent, states, key_words, bests, batch_size=size)
+    found = _search_in_slots(attack, key_words, agent, states, size, progress)
+    return map_states(Partial(_conclude, attack), agent, states, key_words, *found, batch_size=size)
 
 
 def batch_size_for(attack: Perturbation, count: int) -> int:
@@ -80,8 +80,8 @@ def _perturb(attack: Perturbation, agent: Agent, obs: Array, key_words: Array) -
     return perturb(attack, agent, obs, key_from_words(key_words))
 
 
-def _conclude(attack: Attack, agent: Agent, obs: Array, key_words: Array, best: Array) -> Perturbed:
-    return attack.conclude(agent, obs, key_from_words(key_words), best)
+def _conclude(attack: Attack, agent: Agent, obs: Array, words: Array, *found: Array) -> Perturbed:
+    return attack.conclude(agent, obs, key_from_words(words), *found)
 
 
 def _search_in_slots(
@@ -91,8 +91,8 @@ def _search_in_slots(
     states: Any,
     size: int,
     progress: Callable[[int], object],
-) -> np.ndarray:
-    """The best point of each state's search."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """The best point of each state's search, and whether that had a gradient."""
 
     def start(first: int) -> _Slots:
         words, batch = (pad_rows(rows[first : first + size], size) for rows in (key_words, states))
@@ -103,6 +103,7 @@ def _search_in_slots(
     fewest = _FEWEST_CPU_SLOTS if on_cpu() else _FEWEST_ACCELERATOR_SLOTS
     slots = fresh = start(0)
     bests = np.empty((count, *agent.spec.shape), agent.dtype)
+    had_gradient = np.empty(count, bool)
     owner = np.full(size, -1)  # The state in each slot, or -1.
     while admitted < count or (owner >= 0).any():
         # States are started a batch at a time, and wait in `fresh` for a slot.
@@ -121,9 +122,10 @@ def _search_in_slots(
         finished = np.asarray(slots.searches.done) & (owner >= 0)
         if finished.any():
             bests[owner[finished]] = np.asarray(slots.searches.best.obs)[finished]
+            had_gradient[owner[finished]] = np.asarray(slots.searches.had_gradient)[finished]
             owner[finished] = -1
             progress(int(finished.sum()))
-    return bests
+    return bests, had_gradient
 
 
 @jax.jit

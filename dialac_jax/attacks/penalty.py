@@ -9,6 +9,7 @@ boundary; c follows that estimate, and the state stops when it no longer gets ne
 """
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from dialac_jax.agent.agent import Agent
-from dialac_jax.attacks.base import Attack, Best, Search, Target, objective_gradient, select
+from dialac_jax.attacks.base import (
+    Attack,
+    Best,
+    Search,
+    Target,
+    checked_dose,
+    checked_temperature,
+    objective_gradient,
+    select,
+)
 from dialac_jax.attacks.boundary import nearest_boundary, onto_grey_levels, usable
 from dialac_jax.attacks.descents import Descent, Iterate, Pace, fista, tanh_adam
 from dialac_jax.errors import check_choice, check_range
@@ -24,7 +34,7 @@ from dialac_jax.geometry.quantities import cross_entropy, l2_norm
 
 PENALTIES = {
     "margin": lambda target, q: jax.nn.relu(-target.surplus(q)),
-    "loss": lambda target, q: -cross_entropy(q, target.action),
+    "loss": lambda target, q: -cross_entropy(q / target.scale, target.action),
 }
 
 _SCAN_LENGTH = 20
@@ -46,6 +56,8 @@ def carlini_wagner(
     searches: int = 9,
     objective: str = "margin",
     early_stop: bool = True,
+    confidence: float = 0.0,
+    temperature: float | None = None,
     uint8: bool = False,
 ) -> Attack:
     """The change of action with the least L2 distance, by Adam in tanh space.
@@ -58,11 +70,14 @@ def carlini_wagner(
         objective: "margin", as in the original attack, or "loss" for J, as DIAL-AC writes it.
             J has no corner at the boundary to track, so it always runs in full.
         early_stop: True tracks c in one descent. False runs all `searches` times `steps`.
+        confidence: how far the new action must lead, in units of the temperature.
+        temperature: the unit of Q. By default their spread in the clean state; the papers' is 1.
         uint8: whether to go on until the flip holds on whole grey levels.
     """
     check_range("learning_rate", learning_rate, 1e-9)
     descent = tanh_adam(learning_rate)
-    return penalised(descent, steps, initial_constant, searches, objective, early_stop, uint8)
+    attack = penalised(descent, steps, initial_constant, searches, objective, early_stop, uint8)
+    return _dosed(attack, confidence, temperature)
 
 
 def elastic_net(
@@ -74,15 +89,27 @@ def elastic_net(
     beta: float = 0.01,
     objective: str = "margin",
     early_stop: bool = True,
+    confidence: float = 0.0,
+    temperature: float | None = None,
     uint8: bool = False,
 ) -> Attack:
     """A change of action by few pixels, by FISTA with threshold `beta`. See `carlini_wagner`."""
     check_range("learning_rate", learning_rate, 1e-9)
     check_range("beta", beta, 0)
     descent = fista(learning_rate, beta, steps)
-    return penalised(descent, steps, initial_constant, searches, objective, early_stop, uint8)
+    attack = penalised(descent, steps, initial_constant, searches, objective, early_stop, uint8)
+    return _dosed(attack, confidence, temperature)
 
 
+def _dosed(attack: Attack, confidence: float, temperature: float | None) -> Attack:
+    return dataclasses.replace(
+        attack,
+        confidence=checked_dose("confidence", confidence),
+        temperature=checked_temperature(temperature),
+    )
+
+
+@functools.cache  # The same settings then give the same functions, which `jit` has compiled.
 def penalised(
     descent: Descent,
     steps: int,
@@ -135,7 +162,7 @@ def bisecting(
         state = descent.update(agent, target.obs, state, gradient, Pace(count % steps))
         afresh = descent.init(agent, target.obs), bracket.after(flipped | flips), jnp.array(False)
         inner = select((count + 1) % steps == 0, afresh, (state, bracket, flipped | flips))
-        return Search((*inner, count + 1), best)
+        return Search((*inner, count + 1), best, had_gradient=gradient.any())
 
     return Attack(init, step, scan_length=steps * searches)
 
@@ -210,7 +237,8 @@ def tracking(descent: Descent, steps: int, constant: float) -> Attack:
         settled = looks & (t.crossings >= start.crossings + 2) & has_stalled
         t = t._replace(window_start=select(looks, _WindowStart(best.score, t.crossings), start))
         has_no_direction = t.first_distance == jnp.inf
-        return Search((moved, t), best, settled | has_no_direction | (t.iteration >= steps))
+        done = settled | has_no_direction | (t.iteration >= steps)
+        return Search((moved, t), best, done, ~has_no_direction)
 
     return Attack(init, step, _SCAN_LENGTH, stops_early=True)
 

@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 from dialac_jax.agent.agent import Agent, AgentLike, agent_for
 from dialac_jax.agent.pixels import GREY_LEVELS
+from dialac_jax.attacks.base import Target, finite
 from dialac_jax.attacks.bounded import Ball
 from dialac_jax.devices import full_precision
 from dialac_jax.errors import DialacError, check_range
@@ -53,7 +55,7 @@ def universal(
 @jax.jit
 @full_precision
 def _step(
-    agent: Agent, states: Array, mask: Array, moments: Any, rate: float, radius: float
+    agent: Agent, states: Array, mask: Array, moments: Any, rate: ArrayLike, radius: ArrayLike
 ) -> tuple[Array, Any]:
     def gain(mask: Array, obs: Array) -> Array:
         obs = agent.admit(obs)
@@ -63,6 +65,7 @@ def _step(
         return jnp.minimum(lead, -margin(agent.preferences(obs), action))
 
     gradient = jax.grad(lambda mask: jax.vmap(functools.partial(gain, mask))(states).mean())(mask)
+    scale = jax.vmap(lambda obs: Target.at(agent, obs).scale)(states).mean()
     heading: Any
-    heading, moments = optax.scale_by_adam().update(gradient, moments)
+    heading, moments = optax.scale_by_adam().update(finite(gradient) / scale, moments)
     return jnp.clip(mask + rate * heading, -radius, radius), moments

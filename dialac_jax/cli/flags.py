@@ -20,10 +20,12 @@ _SWEEP_HELP = {
     "sweep": "run each combination of games, seeds and settings as a job, and join the results",
     "study": "sweep DIAL-AC's six games, with a verdict on each of its claims",
     "audit": "compare the Q-values of a vanilla and a robust policy",
+    "robustness": "set agents and defences against five budgets, in one figure and one table",
 }
 _OVERRIDE_HELP = "Override any setting like this: --config.train.steps=1000000"
 _ENV_HELP = "in place of --game: a function that makes a Gymnasium environment or a gymnax pair"
 _POLICY_HELP = "a bundled name, a checkpoint, or MODULE:FUNCTION that returns your own agent"
+_DEFENCE_HELP = "Add +bit_depth, +median, +jpeg, +smoothing or +MODULE:FUNCTION for a defence"
 _IMPORT_FLAGS: dict[str, dict[str, Any]] = {
     "activation": {"metavar": "NAME", "help": "of a bare state dict: relu, tanh, gelu, elu, ..."},
     "actor": {"action": "store_const", "const": True, "help": "its outputs are logits, not Q"},
@@ -137,14 +139,19 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
         _add_import_flags(flag)
     for name, description in _SWEEP_HELP.items():
         flag = add(name, commands.sweep_command, description, _OVERRIDE_HELP)
-        flag("--game", help="such as BankHeist" if name == "audit" else "one, or several: A,B")
+        flag(
+            "--game",
+            help="such as BankHeist" if name in ("audit", "robustness") else "one, or several: A,B",
+        )
         flag("--env", metavar="MODULE:FUNCTION", help=_ENV_HELP)
         flag("--config", help="an experiment's name or file", required=name == "sweep")
-        if name != "audit":
+        if name == "robustness":
+            flag("--policy", metavar="A,B", help=f"each {_POLICY_HELP}. {_DEFENCE_HELP}")
+        elif name != "audit":
             flag("--policy", help=_POLICY_HELP)
         for side in ("vanilla", "robust") if name == "audit" else ():
             flag(f"--{side}", metavar="POLICY", help=f"{_POLICY_HELP}. Default: GAME-{side}")
-        flag("--workdir", help="default: runs/CONFIG, and for an audit runs/GAME-CONFIG")
+        flag("--workdir", help="default: runs/CONFIG, or for one game's agents runs/GAME-CONFIG")
         flag("--workers", type=int, metavar="N", help="jobs at once. Default: one a GPU, or a core")
         flag("--slurm", action="store_true", help="submit the jobs as arrays, and return")
         flag("--shard", metavar="I/N", help="run every N-th job from the I-th, counting from 0")

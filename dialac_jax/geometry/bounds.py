@@ -13,14 +13,14 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from dialac_jax.agent.agent import Agent, AgentLike, agent_for
+from dialac_jax.agent.agent import Agent, AgentLike, agent_for, as_agent
 from dialac_jax.agent.layers import layers_of
 from dialac_jax.agent.program import is_jax_function
 from dialac_jax.agent.tracing import Traced, trace
 from dialac_jax.devices import full_precision
 from dialac_jax.errors import DialacError, check_choice, check_range
 from dialac_jax.geometry.boxes import Box, check_boundable, propagate
-from dialac_jax.geometry.quantities import without
+from dialac_jax.geometry.quantities import allowed, without
 from dialac_jax.geometry.relaxation import upper_bounds
 
 INTERVAL, CROWN_IBP = METHODS = "interval", "crown_ibp"
@@ -44,6 +44,27 @@ def worst_margin(
 def certified(q_fn: AgentLike, obs: ArrayLike, epsilon: ArrayLike) -> Array:
     """Whether either method proves that nothing within ε changes the greedy action."""
     return _certified(_checked(q_fn, obs, epsilon, CROWN_IBP), obs, epsilon)
+
+
+def greedy_worst_case(q_fn: AgentLike, epsilon: float) -> Agent:
+    """An agent that takes the lowest-valued action which interval bounds cannot rule out.
+
+    Its score is the greedy worst-case reward of Oikarinen et al. (2021).
+    """
+    check_range("epsilon", epsilon, 0)
+    agent = as_agent(q_fn)
+    boundable(agent)
+    return agent.replace(apply=_possible_losses, params=(agent, jnp.asarray(epsilon, agent.dtype)))
+
+
+def _possible_losses(params: tuple[Agent, Array], obs: Array) -> Array:
+    agent, epsilon = params
+    q, rows = agent(obs), jnp.eye(agent.actions, dtype=agent.dtype)
+    best = jnp.argmax(q)
+    sums = jnp.concatenate([rows, -rows, rows - rows[best, None]])
+    upper, below, leads = jnp.split(_upper(agent, obs, epsilon, sums, INTERVAL, False), 3)
+    is_ruled_out = (upper < -below.min()) | (leads < 0) | ~allowed(q)
+    return jnp.where(is_ruled_out & (jnp.arange(len(q)) != best), -jnp.inf, -q)
 
 
 def boundable(agent: Agent) -> Traced:

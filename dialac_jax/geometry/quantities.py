@@ -8,6 +8,7 @@ With a* the greedy action in ŝ, held fixed while differentiating:
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -21,6 +22,9 @@ from dialac_jax.agent.agent import Agent, AgentLike, agent_for, compiled
 from dialac_jax.agent.layers import Activations
 
 Quantity = Callable[[Array, Array], Array]  # Of the Q-values and an action.
+
+_MASK, _MASK_OVER_BEST = -1e6, 1e3
+_LEAST_EXACT_G = 1e-30
 
 
 class Probe(NamedTuple):
@@ -46,15 +50,32 @@ def without(q: Array, action: Array) -> Array:
     return jnp.where(jnp.arange(len(q)) == action, -jnp.inf, q)
 
 
+def allowed(q: Array) -> Array:
+    """False for an action that the agent masks, with -inf or with a number such as -1e8."""
+    return ~(q <= jnp.minimum(_MASK, -_MASK_OVER_BEST * jnp.abs(q.max())))
+
+
+def worst_action(q: Array) -> Array:
+    """Of those allowed. The last of equals, as `argmax` gives the first."""
+    return len(q) - 1 - jnp.argmin(jnp.where(allowed(q), q, jnp.inf)[::-1])
+
+
+def log_odds(q: Array, action: Array) -> Array:
+    """Against `action`, under the softmax. ∇J points the same way, but can underflow."""
+    others = without(q, action) - q[action]
+    # Where every other action is masked, -inf alone would give a gradient of NaN.
+    return jax.nn.logsumexp(jnp.maximum(others, jnp.finfo(others.dtype).min))
+
+
 def cross_entropy(q: Array, action: Array) -> Array:
     """J from Q-values, in a form whose gradient keeps its digits when the softmax saturates."""
-    return jax.nn.softplus(jax.nn.logsumexp(without(q, action) - q[action]))
+    return jax.nn.softplus(log_odds(q, action))
 
 
 def average_advantage(q: Array, action: Array) -> Array:
-    """Ω from Q-values."""
+    """Ω from Q-values, over the allowed actions."""
     chex.assert_rank([q, action], [1, 0])
-    return jnp.mean(q[action] - q)
+    return jnp.mean(q[action] - q, where=allowed(q))
 
 
 def margin(q: Array, action: Array) -> Array:
@@ -101,9 +122,21 @@ def probe_with_activations(agent: Agent, obs: Array) -> tuple[Probe, Activations
         action=action,
         loss=cross_entropy(passed.preferences, action),
         advantage=average_advantage(passed.preferences, action),
-        grad_norm=l2_norm(gradient_of(cross_entropy)),
+        grad_norm=_grad_norm(log_odds(passed.preferences, action), l2_norm(gradient_of(log_odds))),
     )
     return probed, passed
+
+
+def _grad_norm(odds: Array, slope: Array) -> Array:
+    """G, from the log-odds and the norm of their gradient.
+
+    Where the softmax saturates, G can be e⁻¹⁰⁰⁰, which no float holds. Values below 1e-30 are
+    squeezed into the range that is left, in their own order, so that their ranks stay true.
+    """
+    log_g = jax.nn.log_sigmoid(odds) + jnp.log(jnp.where(slope > 0, slope, 1))
+    depth = jnp.clip(math.log(_LEAST_EXACT_G) - log_g, 0, 1e7)
+    is_tiny = (depth > 0) & (slope > 0)
+    return jnp.where(is_tiny, _LEAST_EXACT_G / (1 + depth), jax.nn.sigmoid(odds) * slope)
 
 
 def _linearised(agent: Agent, obs: Array) -> tuple[Activations, Callable[[Quantity], Array]]:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dialac_jax.agent.agent import Agent, compiled
+from dialac_jax.geometry.quantities import allowed, worst_action
 
 
 class Values(NamedTuple):
@@ -34,4 +35,5 @@ class Values(NamedTuple):
 @compiled
 def ranked_values(agent: Agent, obs: Array) -> Values:
     q = jnp.sort(agent(obs))
-    return Values(best=q[-1], second=q[-2], worst=q[0], total=jnp.abs(q).sum())
+    worst = q[worst_action(q)]
+    return Values(q[-1], jnp.maximum(q[-2], worst), worst, jnp.abs(q).sum(where=allowed(q)))

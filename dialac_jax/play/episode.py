@@ -9,6 +9,7 @@ import numpy as np
 from dialac_jax.errors import DialacError, check_choice, check_range
 from dialac_jax.perturbation import Perturbation
 from dialac_jax.play import seeds
+from dialac_jax.play.threats import LARGEST_GAP, THREATS, WHOLE
 
 RANKS = {"second": 1, "worst": -1}  # Among the actions, from the best down.
 MOST_STEPS = 1_000_000
@@ -27,6 +28,9 @@ class Episode:
         perturbation: an attack or a shift. The agent acts on what it returns.
         start_step: the first step that may be perturbed.
         share: the chance that a step from then on is perturbed.
+        threat: "whole" may change the whole observation. "newest_frame" changes only that frame,
+            which then stays in the stack. "largest_gap" takes the steps with the largest action
+            gaps, and never more than `share` of those so far.
         background: applied at every step, after `perturbation`, as a sensor's noise would be.
         modify: "second" or "worst": the action to take instead of the best.
         modify_share: the chance of that at each step.
@@ -42,6 +46,7 @@ class Episode:
     perturbation: Perturbation | None = None
     start_step: int = 0
     share: float = 1.0
+    threat: str = WHOLE
     background: Perturbation | None = None
     modify: str = "second"
     modify_share: float = 0.0
@@ -56,6 +61,7 @@ class Episode:
         if self.max_steps is not None:
             check_range("max_steps", self.max_steps, 1, MOST_STEPS, whole=True)
         check_choice("purpose", self.purpose, seeds.PURPOSES)
+        check_choice("threat", self.threat, THREATS)
         check_choice("modify", self.modify, RANKS)
 
     @property
@@ -97,7 +103,11 @@ class Script:
             i: self._rngs[i].spawn(1)[0] for i, each in enumerate(episodes) if each.modify_share
         }
         self._epsilon = np.array([each.epsilon for each in episodes])
-        self._share = np.array([each.share * (each.perturbation is not None) for each in episodes])
+        shares = np.array([each.share * (each.perturbation is not None) for each in episodes])
+        is_timed = np.array([each.threat == LARGEST_GAP for each in episodes])
+        # A timed attacker picks its steps as the game goes, so here all are open to it.
+        self.timed_shares = np.where(is_timed, shares, np.nan)
+        self._share = np.where(is_timed, shares > 0, shares)
         self._start = np.array([each.start_step for each in episodes])
         for episode, limit in zip(episodes, self.limits.tolist(), strict=True):
             _check_replay(episode.replay, limit, actions)

@@ -18,6 +18,7 @@ from dialac_jax.perturbation import prepared
 from dialac_jax.play import on_device, on_host
 from dialac_jax.play.episode import Episode, Script
 from dialac_jax.play.step import Measure, View
+from dialac_jax.play.threats import NEWEST_FRAME, OnNewestFrame
 from dialac_jax.play.trace import Played
 
 
@@ -50,7 +51,7 @@ def _views(
     raw, floats = (jax.ShapeDtypeStruct(env.obs.shape, dtype) for dtype in (env.dtype, agent.dtype))
     groups = collections.defaultdict(list)
     for row, episode in enumerate(wave):
-        groups[id(episode.perturbation), id(episode.background)].append(row)
+        groups[id(episode.perturbation), id(episode.background), episode.threat].append(row)
 
     @functools.cache
     def measure_on(obs: jax.ShapeDtypeStruct) -> Measure | None:
@@ -58,8 +59,9 @@ def _views(
 
     def view(episode: Episode, rows: list[int]) -> View:
         perturbation, background = episode.perturbation, episode.background
+        prepare = OnNewestFrame.prepared if episode.threat == NEWEST_FRAME else prepared
         return View(
-            None if perturbation is None else prepared(perturbation, agent),
+            None if perturbation is None else prepare(perturbation, agent),
             None if background is None else prepared(background, agent),
             measure_on(raw if episode.is_clean else floats),
             np.array(rows),

@@ -13,11 +13,13 @@ from jax import Array, lax
 from dialac_jax.agent.agent import Agent
 from dialac_jax.devices import on_cpu
 from dialac_jax.envs.gymnax import Dynamics, GymnaxEnv, JaxGame, new_games
+from dialac_jax.errors import DialacError
 from dialac_jax.keys import key_from_words
-from dialac_jax.perturbation import Perturbation, Perturbed, perturb
+from dialac_jax.perturbation import Perturbation, Perturbed, perturb, unperturbed
 from dialac_jax.play.episode import Cues, Script
 from dialac_jax.play.step import View, background_words, decide, refuse_nan
-from dialac_jax.play.trace import Effect, Moves, Played
+from dialac_jax.play.threats import NO_STACK, OnNewestFrame, Timing, timed
+from dialac_jax.play.trace import Moves, Played, effect_of
 
 _BLOCK_STEPS = 128  # The host looks this often whether any episode is still going.
 
@@ -26,6 +28,7 @@ class _Wave(NamedTuple):
     games: JaxGame
     live: Array
     capped: Array
+    timing: Timing | None
 
 
 class _Record(NamedTuple):
@@ -49,9 +52,13 @@ def play_wave(
     views: Sequence[View],
     progress: Callable[[int], object],
 ) -> list[Played]:
+    if any(isinstance(view.perturbation, OnNewestFrame) for view in views):
+        raise DialacError(NO_STACK)
     count = len(script.episodes)
     games = new_games(env.dynamics, np.array(script.emulator_seeds, np.int32))
-    wave = _Wave(games, jnp.ones(count, bool), jnp.zeros(count, bool))
+    wave = _Wave(
+        games, jnp.ones(count, bool), jnp.zeros(count, bool), Timing.start(script.timed_shares)
+    )
     keeps_obs = any(np.any(episode.keep_obs) for episode in script.episodes)
     kept = [
         [np.zeros((0, *env.obs.shape), env.dtype if e.is_clean else agent.dtype)]
@@ -115,9 +122,10 @@ def _step(
     wave: _Wave,
     cues: Cues,
 ) -> tuple[_Wave, _Record]:
-    obs, applied = wave.games.obs, cues.perturb & wave.live
-    nothing = jnp.zeros(len(obs), agent.dtype)
-    seen = Perturbed(agent.floats(obs), jnp.zeros(len(obs), bool), *[nothing] * 4)
+    obs, applied, timing = wave.games.obs, cues.perturb & wave.live, wave.timing
+    if timing is not None:
+        timing, applied = jax.vmap(functools.partial(timed, agent))(obs, timing, applied)
+    seen = unperturbed(agent.floats(obs))
     for view in views:
         if not view.is_clean:
             part = _see(agent, view, obs, seen, applied, cues.key_words)
@@ -136,7 +144,7 @@ def _step(
         life_lost=step.life_lost,
         greedy=decision.greedy,
         measured=decision.measured,
-        effect=Effect(applied, seen.flipped, seen.l1, seen.l2, seen.linf, seen.regret),
+        effect=effect_of(applied, seen),
     )
     record = _Record(
         wave.live,
@@ -145,7 +153,8 @@ def _step(
         obs=obs if keeps_obs else None,
         seen=seen.obs if keeps_obs and not is_clean else None,
     )
-    return _Wave(games, wave.live & ~step.game_over & ~capped, wave.capped | capped), record
+    live = wave.live & ~step.game_over & ~capped
+    return _Wave(games, live, wave.capped | capped, timing), record
 
 
 def _see(
@@ -161,7 +170,7 @@ def _see(
             states, key_from_words(words)
         )
 
-    def where_applied(perturbation: Perturbation) -> Perturbed:
+    def where_applied(perturbation: Any) -> Perturbed:
         pick = jax.vmap(lambda hit, *both: jax.tree.map(functools.partial(jnp.where, hit), *both))
         return pick(applied, each(perturbation, obs, key_words), seen)
 

@@ -14,9 +14,11 @@ from dialac_jax.attacks.driver import run_prepared
 from dialac_jax.batching import map_rows
 from dialac_jax.devices import on_cpu
 from dialac_jax.envs.interface import Environment
+from dialac_jax.perturbation import unperturbed
 from dialac_jax.play.episode import Cues, Script
 from dialac_jax.play.step import Decision, View, background_words, decide, refuse_nan
-from dialac_jax.play.trace import Effect, Moves, Played
+from dialac_jax.play.threats import OnNewestFrame, Timing, check_stacked, pushed, timed
+from dialac_jax.play.trace import Effect, Moves, Played, effect_of
 
 T = TypeVar("T")
 
@@ -43,11 +45,19 @@ def play_wave(
     view_of = np.empty(count, int)
     for number, view in enumerate(views):
         view_of[view.rows] = number
+    timing = Timing.start(script.timed_shares)
+    holds_frames = any(isinstance(view.perturbation, OnNewestFrame) for view in views)
     with env.open(script.emulator_seeds, int(script.limits.max())) as pool:
         obs = pool.first_obs
+        held = agent.spec.floats(obs, agent.dtype) if holds_frames else None
         for t, all_cues in enumerate(_cues(script)):
             cues = _rows(all_cues, live)
-            perturbed, effect = _see(agent, views, view_of[live], obs, cues)
+            if timing is not None:
+                arrays = obs, timing, cues.perturb
+                timing, strikes = map_rows(Partial(timed), (agent,), arrays, _batch_size(views))
+                cues = cues._replace(perturb=strikes)
+            attacked, effect = _see(agent, views, view_of[live], obs, held, cues)
+            perturbed = _with_backgrounds(agent, views, view_of[live], attacked, cues)
             decision = _decide(agent, views, view_of[live], obs, perturbed, cues)
             pool.send(decision.action, live)
             for i in np.flatnonzero(cues.keep).tolist():
@@ -68,7 +78,10 @@ def play_wave(
             capped[live] = ~step.game_over & (cues.is_last | step.out_of_time)
             ended = step.game_over | capped[live]
             progress(int(np.where(ended, script.limits[live] - t, 1).sum()))
-            live, obs = live[~ended], step.obs[~ended]
+            if held is not None:
+                check_stacked(obs[~ended], step.obs[~ended])
+                held = pushed(attacked, agent.spec.floats(step.obs, agent.dtype))
+            live, obs, held, timing = _rows((live, step.obs, held, timing), ~ended)
             if not len(live):
                 break
     owner, joined = np.concatenate(owners), jax.tree.map(lambda *x: np.concatenate(x), *moves)
@@ -95,25 +108,50 @@ def _batch_size(views: Sequence[View]) -> int:
 
 
 def _see(
-    agent: Agent, views: Sequence[View], view_of: np.ndarray, obs: np.ndarray, cues: Cues
+    agent: Agent,
+    views: Sequence[View],
+    view_of: np.ndarray,
+    obs: np.ndarray,
+    held: np.ndarray | None,
+    cues: Cues,
 ) -> tuple[np.ndarray, Effect]:
-    """Floats in the rows whose view is not clean. The others hold nothing."""
+    """Floats in the rows whose view is not clean. The others hold nothing.
+
+    Args:
+        held: the stacks with their older frames as they were perturbed.
+    """
     seen = np.empty(obs.shape, agent.dtype)
-    flipped, (l1, l2, linf, regret) = np.zeros(len(obs), bool), np.zeros((4, len(obs)), np.float32)
+    result = unperturbed(seen)
     for number, view in enumerate(views):
         rows, size = view_of == number, _batch_size([view])
         if view.is_clean or not rows.any():
             continue
         hit, spared = rows & cues.perturb, rows & ~cues.perturb
-        seen[spared] = agent.spec.floats(obs[spared], agent.dtype)
-        if view.perturbation is not None and hit.any():
+        source = held if held is not None and isinstance(view.perturbation, OnNewestFrame) else obs
+        seen[spared] = agent.spec.floats(source[spared], agent.dtype)
+        if view.perturbation is None or not hit.any():
+            continue
+        if isinstance(view.perturbation, OnNewestFrame):
+            arrays = cues.key_words[hit], agent.spec.floats(obs[hit], agent.dtype), source[hit]
+            out = map_rows(view.perturbation, (agent,), arrays, size)
+        else:
             out = run_prepared(view.perturbation, cues.key_words[hit], agent, obs[hit], size)
-            seen[hit], flipped[hit] = out.obs, out.flipped
-            l1[hit], l2[hit], linf[hit], regret[hit] = out.l1, out.l2, out.linf, out.regret
-        if view.background is not None:
-            words = background_words(cues.key_words[rows])
+        for whole, part in zip(result, out, strict=True):
+            whole[hit] = part  # type: ignore[index]
+    return seen, effect_of(cues.perturb, result)
+
+
+def _with_backgrounds(
+    agent: Agent, views: Sequence[View], view_of: np.ndarray, seen: np.ndarray, cues: Cues
+) -> np.ndarray:
+    if all(view.background is None for view in views):
+        return seen
+    seen = seen.copy()
+    for number, view in enumerate(views):
+        if view.background is not None and (rows := view_of == number).any():
+            words, size = background_words(cues.key_words[rows]), _batch_size([view])
             seen[rows] = run_prepared(view.background, words, agent, seen[rows], size).obs
-    return seen, Effect(cues.perturb, flipped, l1, l2, linf, regret)
+    return seen
 
 
 def _decide(

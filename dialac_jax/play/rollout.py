@@ -15,6 +15,7 @@ from dialac_jax.perturbation import Perturbation
 from dialac_jax.play.episode import Episode
 from dialac_jax.play.loop import play
 from dialac_jax.play.step import Measure
+from dialac_jax.play.threats import WHOLE
 from dialac_jax.play.trace import Trace, join
 
 MOST_EPISODES = 1_000_000
@@ -46,6 +47,7 @@ def rollout(
     perturbation: Perturbation | None = None,
     start_step: int | np.ndarray = 0,
     share: float = 1.0,
+    threat: str = WHOLE,
     background: Perturbation | None = None,
     modify: str = "second",
     modify_share: float | np.ndarray = 0.0,
@@ -94,6 +96,7 @@ def rollout(
             perturbation=perturbation,
             start_step=starts[i],
             share=share,
+            threat=threat,
             background=background,
             modify=modify,
             modify_share=modified[i],

@@ -11,10 +11,11 @@ from jax.tree_util import Partial
 from dialac_jax.agent.agent import Agent
 from dialac_jax.devices import full_precision
 from dialac_jax.errors import DialacError
-from dialac_jax.geometry.quantities import probe
+from dialac_jax.geometry.quantities import probe, without, worst_action
 from dialac_jax.keys import key_from_words
 from dialac_jax.perturbation import Perturbation, acting
 from dialac_jax.play.episode import BY_POLICY
+from dialac_jax.play.threats import OnNewestFrame
 
 Measure = Callable[[Agent, Array], Any]
 
@@ -26,7 +27,7 @@ class View(NamedTuple):
         rows: those episodes' places in the wave.
     """
 
-    perturbation: Perturbation | None
+    perturbation: Perturbation | OnNewestFrame | None
     background: Perturbation | None
     measure: Measure | None
     rows: np.ndarray
@@ -59,9 +60,9 @@ def decide(
     else:
         q = acting(agent, key_from_words(key_words))(agent.admit(obs))
     # `RANKS` has only these three, and a sort would cost more than a small network does.
-    best, worst = jnp.argmax(q), len(q) - 1 - jnp.argmin(q[::-1])
-    others = jnp.arange(len(q) - 1) + (jnp.arange(len(q) - 1) >= best)
-    chosen = jnp.where(rank == 0, best, jnp.where(rank < 0, worst, others[jnp.argmax(q[others])]))
+    best, worst = jnp.argmax(q), worst_action(q)
+    second = jnp.where(worst == best, best, jnp.argmax(without(q, best)))
+    chosen = jnp.where(rank == 0, best, jnp.where(rank < 0, worst, second))
     action = jnp.where(fixed_action == BY_POLICY, chosen, fixed_action).astype(jnp.int32)
     return Decision(action, action == best, jnp.isnan(q).any(), measured)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dialac_jax.batching import stack_padded
+from dialac_jax.perturbation import Perturbed
 from dialac_jax.play.episode import Episode
 
 
@@ -18,6 +19,11 @@ class Effect(NamedTuple):
     l2: Any
     linf: Any
     regret: Any
+    status: Any
+
+
+def effect_of(applied: Any, perturbed: Perturbed) -> Effect:
+    return Effect(applied, **{name: getattr(perturbed, name) for name in Effect._fields[1:]})
 
 
 class Moves(NamedTuple):

@@ -4,15 +4,14 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from dialac_jax.analysis.audit import ROBUST, VANILLA, Audit
-from dialac_jax.analysis.audit_tables import epsilon_unit
+from dialac_jax.analysis.robustness import BudgetUnit
 from dialac_jax.geometry.values import Values
 from dialac_jax.report.columns import column
 from dialac_jax.report.figures import BLUE, GREEN, GREY, ORANGE, Drawing, error_bars, legend, panels
-from dialac_jax.results.records import CLOSED_LOOP, RARELY, SHARES
+from dialac_jax.results.records import RARELY, SHARES
 
 _STYLES: Any = {VANILLA: {"color": BLUE, "marker": "o"}, ROBUST: {"color": ORANGE, "marker": "s"}}
 
@@ -39,7 +38,7 @@ def audit_figures(audit: Audit) -> Iterator[Drawing]:
     if audit.has_q_values:
         description = "Q(s, a*) and the return that followed"
         yield Drawing("truth", "truth", description, _truth(audit), for_print=True)
-    description = "The certified share and the score under PGD, against ε"
+    description = "The certified share and the score kept under the worst attack, against ε"
     yield Drawing("certified", "certified", description, _certified(audit), for_print=True)
 
 
@@ -91,18 +90,15 @@ def _truth(audit: Audit) -> Figure:
 
 def _certified(audit: Audit) -> Figure:
     figure, (left, right) = panels(2, (3.6, 2.7))
-    name, scale = epsilon_unit(audit)
+    name, scale = BudgetUnit.of(audit.robust.group)
     for side in audit:
         style = _STYLES[side.name] | {"label": side.name}
         if shares := side.certified:
             error_bars(left, [scale * epsilon for epsilon in shares], [*shares.values()], **style)
-        if attacked := [u for u in side.group.units(CLOSED_LOOP, ["pgd"]) if u.swept == "epsilon"]:
-            epsilons = list(scale * np.array([unit.strength for unit in attacked]))
-            error_bars(right, epsilons, list(map(side.group.score_under, attacked)), **style)
-        clean = side.group.clean("score").mean
-        right.axhline(clean, color=style["color"], linestyle=":", label=f"{side.name}, clean")
+        if kept := side.kept_under_attack:
+            error_bars(right, [scale * epsilon for epsilon in kept], [*kept.values()], **style)
     left.set(ylabel="share of states certified", ylim=(-0.03, 1.03))
-    right.set(ylabel="score under PGD")
+    right.set(ylabel="share of the score kept")
     for ax in (left, right):
         ax.set(xlabel=column(name, is_text=False).title)
         ax.set_xscale("log", base=2)

@@ -119,6 +119,10 @@ _COLUMNS = {
     "robust_less_vanilla": Column("Robust less vanilla", ".3f"),
     "vanilla_certified": Column("Vanilla", _PERCENT),
     "robust_certified": Column("Robust", _PERCENT),
+    "vanilla_kept": Column("Vanilla", _PERCENT),
+    "robust_kept": Column("Robust", _PERCENT),
+    "certified_share": Column("Certified", _PERCENT),
+    "greedy_worst_case": Column("Greedy worst case", points),
     "epsilon": Column("ε", ".3g"),
     "grey_levels": Column("ε, in grey levels", ".3g"),
     # Comparisons

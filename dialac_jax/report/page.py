@@ -16,6 +16,7 @@ from dialac_jax.analysis.audit import AUDIT_CLAIMS, cautions, is_audit, read_aud
 from dialac_jax.analysis.claims import CLAIMS
 from dialac_jax.analysis.departures import departures
 from dialac_jax.analysis.harm import NEGLIGIBLE
+from dialac_jax.analysis.robustness import is_robustness, uncertifiable
 from dialac_jax.analysis.study import Study, read_study
 from dialac_jax.analysis.tables import run_tables, tables_of
 from dialac_jax.analysis.verdicts import VERDICTS
@@ -25,6 +26,7 @@ from dialac_jax.policy.history import provenance
 from dialac_jax.report.animation import animation
 from dialac_jax.report.audit_figures import audit_figures
 from dialac_jax.report.figures import STYLE, Drawing
+from dialac_jax.report.robustness_figure import robustness_figure
 from dialac_jax.report.run_figures import run_figures
 from dialac_jax.report.study_figures import study_figures
 from dialac_jax.report.summary import Frames, summary
@@ -69,7 +71,7 @@ def write_report(workdir: PathLike) -> Report:
         frames = tables_of(study)
         tables = _formatted(frames)
         with matplotlib.rc_context(STYLE):
-            template, content, pictures = (_audit_page if is_audit(study) else _study_page)(study)
+            template, content, pictures = _page(study, frames)
         made: dict[str, bytes | str] = {}
         for name, table in tables.items():
             made[f"tables/{name}.csv"] = files.as_csv(frames[name].to_dict("records"))
@@ -80,6 +82,15 @@ def write_report(workdir: PathLike) -> Report:
         made[REPORT_FILE] = _render(template, pictures, study=study, tables=tables, **content)
         outputs.publish(study.folder, made)
     return Report(study.folder / REPORT_FILE, summary(study, frames))
+
+
+def _page(study: Study, frames: Frames) -> tuple[str, dict[str, Any], list[Picture]]:
+    if is_audit(study):
+        return _audit_page(study)
+    if is_robustness(study):
+        pictures = _drawn([robustness_figure(frames["robustness"])])
+        return "robustness.html", {"uncertifiable": uncertifiable(study)}, pictures
+    return _study_page(study)
 
 
 def _study_page(study: Study) -> tuple[str, dict[str, Any], list[Picture]]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from dialac_jax.analysis.answers import answers
 from dialac_jax.analysis.audit import cautions, is_audit, read_audit
+from dialac_jax.analysis.robustness import is_robustness, uncertifiable
 from dialac_jax.analysis.study import Study
 from dialac_jax.report.tables import as_text, formatted
 
@@ -20,7 +21,12 @@ _COMPARED += ["difference", "improvement", "first_iqm", "second_iqm"]
 
 
 def summary(study: Study, tables: Frames) -> str:
-    parts = _audit(study, tables) if is_audit(study) else _study(study, tables)
+    if is_audit(study):
+        parts = _audit(study, tables)
+    elif is_robustness(study):
+        parts = [as_text(formatted(tables["robustness"])), "", *uncertifiable(study)]
+    else:
+        parts = _study(study, tables)
     return "\n".join([*parts, *study.warnings])
 
 

@@ -8,6 +8,7 @@ from dialac_jax.results.settings import EvaluateSettings
 
 CLEAN, GAMES, RANDOM_GAMES, CALIBRATION = "clean", "games", "random-games", "calibration"
 THEORY, FILM, CERTIFIED = "theory", "film", "certified"
+CERTIFIED_BY_BUDGET = "certified-by-budget"
 CLOSED_LOOP, OFFLINE = MODES = "closed_loop", "offline"
 TRAINED = "trained"  # The name of a policy that was trained in its work directory.
 NEVER_PERTURBED = "no step of it was perturbed"  # Why an episode is undetermined.
@@ -22,6 +23,10 @@ Strength = float | int | str | bool | list | None
 
 def modified_trace(rank: str, share: float) -> str:
     return f"modified-{rank}-{share}" if share else "unmodified"
+
+
+def worst_case_trace(epsilon: float) -> str:
+    return f"greedy-worst-case-{epsilon}"
 
 
 class Receipt(Struct, frozen=True):
@@ -87,6 +92,8 @@ class EpisodeRow(Struct, kw_only=True):
     clean_score: float | None = None
     lives_lost: float | None = None
     regret: float | None = None
+    no_gradient_share: float | None = None
+    not_finite_share: float | None = None
 
 
 class TheoryRow(Struct, kw_only=True):
@@ -141,6 +148,13 @@ class AuditFacts(Struct):
     uncertifiable: str | None = None
 
 
+class RobustnessFacts(Struct):
+    """The budgets of the robustness table. `uncertifiable` is a reason."""
+
+    epsilons: tuple[float, ...]
+    uncertifiable: str | None = None
+
+
 class Evaluation(Struct, kw_only=True):
     """What the evaluate stage found. `episodes` are by trace, and `film` is its condition."""
 
@@ -158,6 +172,7 @@ class Evaluation(Struct, kw_only=True):
     theory: list[TheoryRow] = []
     film: str | None = None
     audit: AuditFacts | None = None
+    robustness: RobustnessFacts | None = None
 
 
 class Judgement(Struct):

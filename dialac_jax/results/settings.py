@@ -35,3 +35,13 @@ class AuditSettings:
             check_range("audit.epsilons", epsilon, 1e-12)
         if self.minimum_score is not None:
             check_range("audit.minimum_score", self.minimum_score, -math.inf)
+
+
+@dataclasses.dataclass(frozen=True)
+class RobustnessSettings:
+    enabled: bool = False
+    epsilons: tuple[float, ...] = tuple(2.0**power / 255 for power in range(-2, 3))
+
+    def __post_init__(self) -> None:
+        for epsilon in self.epsilons or (None,):
+            check_range("robustness.epsilons", epsilon, 1e-12)

@@ -54,6 +54,7 @@ class Change:
     l2: np.ndarray
     linf: np.ndarray
     regret: np.ndarray | None = None
+    status: np.ndarray | None = None
     lpips: np.ndarray | None = None
 
 

@@ -13,7 +13,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from dialac_jax import attacks, shifts
-from dialac_jax.agent.agent import Agent
+from dialac_jax.agent.agent import Agent, AgentLike
+from dialac_jax.envs.loading import load_policy
 from dialac_jax.errors import DialacError, check_choice, check_range, unknown
 from dialac_jax.files import Json
 from dialac_jax.keys import key_from_seed
@@ -21,10 +22,14 @@ from dialac_jax.perturbation import Perturbation, perturb
 from dialac_jax.play.episode import Episode
 from dialac_jax.play.loop import play
 from dialac_jax.play.subject import Subject
+from dialac_jax.play.threats import WHOLE
+from dialac_jax.policy.reader import locate_policy
+from dialac_jax.references import as_reference
 from dialac_jax.results.records import CLEAN, MODES
 
 _FITTING_EPISODES = 4
-_PLAY_SETTINGS = {"start_step": 0, "share": 1.0, "max_steps": None}
+_PLAY_SETTINGS = {"start_step": 0, "share": 1.0, "max_steps": None, "threat": WHOLE}
+_ARRAY = "array"
 
 
 class Fitted(NamedTuple):
@@ -56,6 +61,25 @@ def universal(epsilon: float | None = None, steps: int = 200, uint8: bool = Fals
     return Fitted(fit)
 
 
+def transfer(
+    source: str = "", epsilon: float | None = None, aim: str = "lowest", uint8: bool = False
+) -> Perturbation:
+    """`worst_case` against another agent: a bundled name, a file or a `module:function`."""
+    attack = attacks.worst_case(epsilon, aim=aim, uint8=uint8)
+    if not source:
+        raise DialacError("source must name the agent that the attacker has.")
+    located = as_reference(source) or locate_policy(source)
+    return functools.partial(_transferred, attack, str(located))
+
+
+def _transferred(attack: Perturbation, source: str, key: Any, agent: Agent, obs: Any) -> Any:
+    """It loads the source only now, since a sweep's launcher must not touch a device."""
+    with jax.ensure_compile_time_eval():
+        reference = as_reference(source)
+        other: AgentLike = reference.make() if reference else load_policy(source)
+    return attacks.transfer(attack, other)(key, agent, obs)
+
+
 ATTACKS = (
     attacks.fgsm,
     attacks.iterative_fgsm,
@@ -65,7 +89,9 @@ ATTACKS = (
     attacks.carlini_wagner,
     attacks.elastic_net,
     attacks.minimal_l2,
+    attacks.worst_case,
     universal,
+    transfer,
 )
 SHIFTS = (shifts.blur, shifts.brightness_contrast, shifts.dct, shifts.noise, mask)
 BUILT_IN: dict[str, Callable[..., Any]] = {
@@ -81,9 +107,9 @@ def condition(
     Args:
         function: the name of one of our attacks or shifts, or your own factory of one.
         modes: "closed_loop" acts on what it sees, and "offline" perturbs states of clean play.
-        **settings: the factory's, and for closed loop `start_step`, `share` and a lower
-            `max_steps`. Where the factory has a parameter of such a name, that is the factory's,
-            and ours starts with `play_`. Give one a tuple of values to run several strengths.
+        **settings: the factory's, and for closed loop `start_step`, `share`, `threat` and a
+            lower `max_steps`. Where the factory has a parameter of such a name, that is the
+            factory's, and ours starts with `play_`. A tuple of values runs several strengths.
     """
     function = next((name for name, ours in BUILT_IN.items() if ours is function), function)
     factory = _factory(function)
@@ -120,8 +146,8 @@ class Condition(NamedTuple):
 
     @property
     def is_users(self) -> bool:
-        """Whether it holds more than its name and its settings tell: their code, or their mask."""
-        return self.function not in BUILT_IN or self.function == mask.__name__
+        """Whether it holds more than its name and its settings tell: their code, mask or agent."""
+        return self.function not in BUILT_IN or self.function in (mask.__name__, transfer.__name__)
 
     @property
     def strength(self) -> Any:
@@ -155,12 +181,29 @@ def read_conditions(entries: Mapping[str, Any], prefix: str = "conditions") -> l
     conditions = []
     for name, entry in entries.items():
         try:
-            conditions += _expand(name, dict(entry))
+            conditions += _expand(name, {key: _untagged(x) for key, x in entry.items()})
         except DialacError as error:
             raise DialacError(f"{prefix}.{name}: {error}") from None
         except TypeError as error:
             raise DialacError(f"{prefix}.{name} has a value of the wrong type ({error}).") from None
     return conditions
+
+
+def at_each_budget(entries: Mapping[str, Any], epsilons: tuple[float, ...]) -> Json:
+    """Gives these strengths to each entry that has an `epsilon` and leaves it open."""
+    return {
+        name: entry | {"epsilon": epsilons} if entry.get("epsilon", 0) is None else entry
+        for name, entry in entries.items()
+    }
+
+
+def tagged(value: Any) -> Any:
+    """An array, such as a budget for each entry, must not come back from JSON as strengths."""
+    return {_ARRAY: value} if isinstance(value, np.ndarray) and value.ndim else value
+
+
+def _untagged(value: Any) -> Any:
+    return np.asarray(value[_ARRAY]) if isinstance(value, dict) and [*value] == [_ARRAY] else value
 
 
 def off_the_grid(conditions: list[Condition]) -> list[Condition]:

@@ -15,15 +15,24 @@ import msgspec
 from flax import traverse_util
 from ml_collections import ConfigDict
 
+from dialac_jax import defences
 from dialac_jax.agent.preprocessing import Preprocessing
 from dialac_jax.detection.protocol import DiagnoseSettings
-from dialac_jax.errors import DialacError, check_range, unknown
+from dialac_jax.errors import DialacError, check_choice, check_range, unknown
 from dialac_jax.files import Json
 from dialac_jax.policy.foreign.options import ImportOptions
 from dialac_jax.policy.network import Architecture
+from dialac_jax.references import as_reference
 from dialac_jax.results.records import CLOSED_LOOP
-from dialac_jax.results.settings import AuditSettings, EvaluateSettings
-from dialac_jax.stages.conditions import Condition, as_recorded, condition, read_conditions
+from dialac_jax.results.settings import AuditSettings, EvaluateSettings, RobustnessSettings
+from dialac_jax.stages.conditions import (
+    Condition,
+    as_recorded,
+    at_each_budget,
+    condition,
+    read_conditions,
+    tagged,
+)
 from dialac_jax.training.settings import SMALL_NETWORK, TrainSettings
 
 _SECTIONS: dict[str, Any] = {
@@ -33,6 +42,7 @@ _SECTIONS: dict[str, Any] = {
     "evaluate": EvaluateSettings(),
     "diagnose": DiagnoseSettings(),
     "audit": AuditSettings(),
+    "robustness": RobustnessSettings(),
 }
 TRAINING_SECTIONS = ("network", "train")
 _CONDITION_SECTIONS = ("conditions", "monitor_conditions")
@@ -59,6 +69,7 @@ def default_config() -> ConfigDict:
     config = ConfigDict(
         {"game": "", "env": "", "policy": "", "start_from": "", "always_train": False, "seed": 0}
     )
+    config.defence = ""
     for name, defaults in _SECTIONS.items():
         config[name] = ConfigDict(dataclasses.asdict(defaults))
     # None keeps the agent's own, so that a value which is given is always applied.
@@ -92,6 +103,7 @@ class Experiment(NamedTuple):
     evaluate: EvaluateSettings
     diagnose: DiagnoseSettings
     audit: AuditSettings
+    robustness: RobustnessSettings
     conditions: list[Condition]
     monitor_conditions: list[Condition]
 
@@ -160,9 +172,14 @@ def resolve(config: ConfigDict | Json, overrides: Mapping[str, Any] = {}) -> Exp
     nested = {name: {} for name in _CONDITION_SECTIONS} | traverse_util.unflatten_dict(
         flat, sep="."
     )
-    nested |= traverse_util.unflatten_dict(conditions)
+    nested |= traverse_util.unflatten_dict({path: tagged(x) for path, x in conditions.items()})
     typed: Any = {name: type(usual)(**nested[name]) for name, usual in _SECTIONS.items()}
-    typed |= {name: read_conditions(nested[name], name) for name in _CONDITION_SECTIONS}
+    entries = {name: nested[name] for name in _CONDITION_SECTIONS}
+    if typed["robustness"].enabled:
+        entries["conditions"] = at_each_budget(entries["conditions"], typed["robustness"].epsilons)
+    typed |= {name: read_conditions(each, name) for name, each in entries.items()}
+    if flat["defence"] and not as_reference(flat["defence"]):
+        check_choice("defence", flat["defence"], defences.BY_NAME)
     changes = {name: value for name, value in nested["preprocessing"].items() if value is not None}
     Preprocessing(**changes)
     return Experiment(as_recorded(nested), preprocessing=changes, **typed)

@@ -7,7 +7,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from dialac_jax.agent.agent import AgentLike
+from dialac_jax import defences
+from dialac_jax.agent.agent import Agent, AgentLike, call
 from dialac_jax.detection import DETECTORS
 from dialac_jax.envs.interface import Environment
 from dialac_jax.envs.resolve import EnvLike, as_env
@@ -88,6 +89,7 @@ def run_stages(
         train.check_training(experiment, environment, folder)
         if "train" not in stages:
             subject = train.trained_subject(experiment, environment, folder)
+    subject = subject and _defended(subject, experiment)
     if not replace:
         _check_holds_this_policy(folder, last, experiment, subject)
     _check_conditions(experiment, environment)
@@ -99,7 +101,7 @@ def run_stages(
             # A command that has nothing to train must not change what the next goes on with.
             if not (only_trains and last.config and train.is_finished(experiment, folder)):
                 folder.note_command(LastCommand(experiment.config, held))
-            subject = train.train(experiment, environment, folder)
+            subject = _defended(train.train(experiment, environment, folder), experiment)
         if only_trains:
             return folder.path
         agenda, trials = plans or _plans(experiment, subject, folder)
@@ -110,6 +112,19 @@ def run_stages(
         if "diagnose" in stages:
             diagnose(experiment, trials, folder)
     return folder.path
+
+
+def _defended(subject: Subject, experiment: Experiment) -> Subject:
+    if not (name := experiment.config["defence"]):
+        return subject
+    if reference := as_reference(name):
+        experiment.config["defence"], name = str(reference.located()), reference.label
+        defended = reference.guarded(lambda: reference.load()(subject.agent))
+    else:
+        defended = defences.BY_NAME[name](subject.agent)
+    if not isinstance(defended, Agent):  # A bare function still sees what its agent does.
+        defended = subject.agent.replace(apply=call, params=defended, stochastic=False, key=None)
+    return subject_of(defended, subject.env, {}, f"{subject.agent.name}+{name}")
 
 
 def _plans(
@@ -191,7 +206,8 @@ def _default_folder(
     else:
         reference = as_reference(source)
         policy = reference.label if reference else Path(source).stem
-    usual = Path("runs", "-".join(filter(None, (folder_name(env.name), label, policy))))
+    defence = experiment.config["defence"] and folder_name(experiment.config["defence"])
+    usual = Path("runs", "-".join(filter(None, (folder_name(env.name), label, policy, defence))))
     held = _last_command(Workdir(usual)).config.get("policy", source)
     if _origin(held) == _origin(source):
         return Workdir(usual)

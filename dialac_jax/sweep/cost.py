@@ -7,7 +7,7 @@ from dialac_jax.stages.config import Experiment
 from dialac_jax.training.cost import PASSES_A_GRADIENT, Cost
 
 _USUAL_GAME_STEPS, _EARLY_STOP_STEPS = 1_500, 200
-_AUDIT_RUNS = 22
+_AUDIT_RUNS, _WORST_CASE_STEPS = 22, 30
 
 
 def evaluation_cost(experiment: Experiment, env: Environment) -> Cost:
@@ -15,6 +15,7 @@ def evaluation_cost(experiment: Experiment, env: Environment) -> Cost:
     length = min(e.max_steps, env.max_steps, _USUAL_GAME_STEPS)
     steps = 2 * e.games * min(e.game_max_steps, env.max_steps, _USUAL_GAME_STEPS)
     runs = 2 + _AUDIT_RUNS * experiment.audit.enabled
+    runs += len(experiment.robustness.epsilons) * experiment.robustness.enabled
     steps += (e.calibration_episodes + runs * e.episodes) * length
     if d.monitor:
         perturbed = d.perturbed_episodes * len(experiment.monitor_conditions)
@@ -31,6 +32,8 @@ def evaluation_cost(experiment: Experiment, env: Environment) -> Cost:
 
 
 def _gradients_a_state(c: Condition) -> int:
+    if c.function in ("worst_case", "transfer"):
+        return _WORST_CASE_STEPS
     if c.settings.get("early_stop"):
         return _EARLY_STOP_STEPS
     return c.settings.get("steps", 1) * c.settings.get("searches", 1)

@@ -67,12 +67,12 @@ class Job(NamedTuple):
     @property
     def runs_users_code(self) -> bool:
         """Only the job itself can then tell whether its agent and environment are as they were."""
-        return bool(self.overrides["env"] or as_reference(self.policy))
+        named = self.policy, self.experiment.config["defence"]
+        return bool(self.overrides["env"] or any(map(as_reference, named)))
 
     @property
     def policy_label(self) -> str:
-        reference = as_reference(self.policy)
-        return reference.label if reference else Path(self.policy).stem
+        return _label(self.policy)
 
     @property
     def core_seconds(self) -> float | None:
@@ -111,6 +111,8 @@ def plan_command(
 ) -> Plan:
     """A study is a sweep of the paper's games, and an audit one of a game's two policies."""
     config, name = as_dict(load_config(source or command)), Path(source or command).stem
+    if command == "robustness":
+        return _plan_robustness(config, name, overrides)
     if command != "audit":
         plan = plan_sweep(config, overrides, PAPER_GAMES if command == "study" else ())
         return plan._replace(default_folder=Path("runs", name))
@@ -122,6 +124,40 @@ def plan_command(
     game = plan.jobs[0].entry.game
     parts = game, name, *(firsts[game, side].policy_label for side in sides if sides[side])
     return plan._replace(default_folder=Path("runs", "-".join(parts)))
+
+
+def _plan_robustness(config: Json, name: str, overrides: Json) -> Plan:
+    """A variant for each listed agent. By default those are the game's bundled pair, or its one."""
+    overrides = {"robustness.enabled": True} | overrides
+    listed = [entry.strip() for entry in overrides.pop("policy", "").split(",") if entry.strip()]
+    plain = plan_sweep(config, overrides)
+    games = {job.entry.game for job in plain.jobs}
+    if len(games) > 1:
+        raise DialacError("A robustness table takes one game.")
+    (game,) = games
+    pair = [f"{game}-{side}" for side in ("vanilla", "robust")]
+    if not listed and not plain.jobs[0].entry.label and all(map(find_bundled, pair)):
+        listed = pair
+    variants = dict(map(_agent_variant, listed))
+    if len(variants) < len(set(listed)):  # Files of one name in several folders.
+        variants = {entry: _agent_variant(entry)[1] for entry in listed}
+    sweep = config.get("sweep", {}) | ({"variants": variants} if variants else {})
+    plan = plan_sweep(config | {"sweep": sweep}, overrides)
+    return plan._replace(default_folder=Path("runs", f"{folder_name(game)}-{name}"))
+
+
+def _agent_variant(entry: str) -> tuple[str, Json]:
+    """The label and the settings of POLICY, or of POLICY+DEFENCE."""
+    policy, defence = entry, ""
+    if "+" in entry and not Path(entry).expanduser().exists():
+        policy, _, defence = (part.strip() for part in entry.rpartition("+"))
+    labels = (_label(part) for part in (policy, defence) if part)
+    return "+".join(labels), {"policy": policy} | ({"defence": defence} if defence else {})
+
+
+def _label(source: str) -> str:
+    reference = as_reference(source)
+    return reference.label if reference else Path(source).stem
 
 
 def plan_sweep(
@@ -198,6 +234,8 @@ def _job(base: Json, overrides: Json, game: _Game, label: str) -> Job:
         for key, text in named.items():
             filled = text.replace("{game}", game.name).replace("{seed}", str(overrides["seed"]))
             overrides[key] = _located(filled, game)
+        if defence := as_reference(str(overrides.get("defence", base.get("defence", "")))):
+            overrides["defence"] = str(defence.located())
         overrides |= {"game": game.name, "env": game.reference}
         experiment = resolve(base, overrides)
     policy = overrides["policy"]

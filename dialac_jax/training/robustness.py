@@ -52,7 +52,7 @@ def regulariser(
     epsilon = settings.robust_epsilon * share_of_epsilon(jnp.asarray(ramped))
     if settings.robust_solver == "pgd":
         steps = settings.robust_pgd_steps
-        ball = Ball(epsilon, False)  # type: ignore[arg-type]
+        ball = Ball(epsilon, False)
         attack = signed_ascent(ball, steps, 1 / steps, aim=_MARGIN, random_start=True)
         worst = attack(key, lax.stop_gradient(agent), obs).obs
         lead = margin(agent.preferences(lax.stop_gradient(worst)), action)

@@ -2,15 +2,8 @@
 
 import dataclasses
 
-import jax
 import msgspec
-import numpy as np
-from jax import Array
 
-from dialac_jax.agent.agent import Agent
-from dialac_jax.batching import map_states
-from dialac_jax.errors import DialacError
-from dialac_jax.geometry.bounds import boundable, certified
 from dialac_jax.geometry.values import ranked_values
 from dialac_jax.play.episode import RANKS
 from dialac_jax.play.subject import Subject
@@ -24,9 +17,9 @@ from dialac_jax.results.records import (
     modified_trace,
 )
 from dialac_jax.results.settings import AuditSettings
-from dialac_jax.results.traces import Certified
+from dialac_jax.stages.evaluate.guarantees import Certifying, why_uncertifiable
 from dialac_jax.stages.evaluate.orders import Order
-from dialac_jax.stages.evaluate.recipes import Advance, Computing, Playing, Sample
+from dialac_jax.stages.evaluate.recipes import Playing, Sample
 from dialac_jax.training.settings import TrainSettings
 
 
@@ -37,12 +30,8 @@ def facts_of(subject: Subject, settings: AuditSettings, assumed: TrainSettings) 
     training = dataclasses.asdict(TrainSettings() if trained else assumed)
     training |= trained or recorded_discount(subject.history)
     units = msgspec.convert(training, ReturnUnits)
-    facts = AuditFacts(settings.epsilons, settings.minimum_score, units, trained is None)
-    try:
-        boundable(subject.agent)
-    except DialacError as error:
-        facts.uncertifiable = str(error)
-    return facts
+    reason = why_uncertifiable(subject.agent)
+    return AuditFacts(settings.epsilons, settings.minimum_score, units, trained is None, reason)
 
 
 def orders_for(sample: Sample, facts: AuditFacts, episodes: int) -> list[Order]:
@@ -58,22 +47,3 @@ def orders_for(sample: Sample, facts: AuditFacts, episodes: int) -> list[Order]:
             Order(CERTIFIED, "certificates", Certifying(sample, facts.epsilons), episodes)
         )
     return orders
-
-
-@dataclasses.dataclass(frozen=True)
-class Certifying(Computing):
-    sample: Sample
-    epsilons: tuple[float, ...]
-
-    def compute(self, indices: range, advance: Advance) -> Certified:
-        agent, shared = self.sample.subject.agent, (np.array(self.epsilons, np.float32),)
-
-        def certify(states: np.ndarray, *randomness: object) -> Certified:
-            proved = map_states(_certified, agent, states, shared=shared, batch_size=4)
-            return Certified(proved.mean(0))
-
-        return self.sample.each(indices, certify, advance)
-
-
-def _certified(agent: Agent, epsilons: Array, obs: Array) -> Array:
-    return jax.lax.map(lambda epsilon: certified(agent, obs, epsilon), epsilons)

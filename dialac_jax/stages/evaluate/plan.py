@@ -12,12 +12,12 @@ from dialac_jax.play.episode import Episode
 from dialac_jax.play.subject import Subject
 from dialac_jax.provenance import provenance_of
 from dialac_jax.results import records
-from dialac_jax.results.records import CLEAN, CLOSED_LOOP, AuditFacts, Unit
+from dialac_jax.results.records import CLEAN, CLOSED_LOOP, AuditFacts, RobustnessFacts, Unit
 from dialac_jax.results.store import Store, receipt_for
 from dialac_jax.results.traces import Games
 from dialac_jax.stages.conditions import Condition, applicable, fitting_states
 from dialac_jax.stages.config import Experiment
-from dialac_jax.stages.evaluate import audit
+from dialac_jax.stages.evaluate import audit, guarantees
 from dialac_jax.stages.evaluate.film import Filming
 from dialac_jax.stages.evaluate.orders import Order
 from dialac_jax.stages.evaluate.recipes import Examining, Illustrating, Perturbing, Playing, Sample
@@ -34,6 +34,7 @@ class Agenda(NamedTuple):
     notes: list[str]
     film: str | None
     audit: AuditFacts | None
+    robustness: RobustnessFacts | None
 
 
 def plan_evaluation(experiment: Experiment, subject: Subject, store: Store) -> Agenda:
@@ -77,7 +78,7 @@ def plan_evaluation(experiment: Experiment, subject: Subject, store: Store) -> A
         if example:
             orders.append(Order(example, "", Illustrating(sample, treatment), None))
 
-    film = facts = None
+    film = facts = budgets = None
     if played and settings.film_steps and is_picture:
         unit, treatment = min(played, key=lambda pair: pair[0].function != "fgsm")
         film, filming = unit.label, Filming(sample, treatment, settings.film_steps)
@@ -85,7 +86,12 @@ def plan_evaluation(experiment: Experiment, subject: Subject, store: Store) -> A
     if experiment.audit.enabled:
         facts = audit.facts_of(subject, experiment.audit, experiment.train)
         orders += audit.orders_for(sample, facts, settings.episodes)
-    return Agenda(_whole_games(experiment, clean), orders, conditions, units, notes, film, facts)
+    if experiment.robustness.enabled:
+        epsilons = tuple(sorted(set(experiment.robustness.epsilons)))
+        budgets = RobustnessFacts(epsilons, guarantees.why_uncertifiable(subject.agent))
+        orders += guarantees.orders_for(sample, budgets, settings.episodes)
+    games = _whole_games(experiment, clean)
+    return Agenda(games, orders, conditions, units, notes, film, facts, budgets)
 
 
 def _whole_games(experiment: Experiment, clean: Playing) -> list[Order]:

@@ -58,6 +58,7 @@ def evaluate(experiment: Experiment, subject: Subject, agenda: Agenda, workdir: 
         theory=theory_rows(store.load(THEORY, receipts[THEORY], Examined)) if has_theory else [],
         film=agenda.film,
         audit=agenda.audit,
+        robustness=agenda.robustness,
     )
     workdir.conclude(EVALUATION, evaluation, _csv_files(evaluation, games, random_games))
 
