@@ -3,7 +3,7 @@
     python -m benchmarks.worst_case [standard]
 
 The peer is APGD followed by targeted APGD, at their usual settings. With `standard` it is the whole
-suite, which adds FAB and Square Attack and takes far longer.
+suite, which adds FAB and Square Attack and takes far longer, so it runs on the first agent only.
 """
 
 import sys
@@ -21,9 +21,9 @@ STATES, KEY = 96, jax.random.key(0)
 # In grey levels. At each, the peer flips from 20% to 80% of the states.
 BUDGETS = {
     "RoadRunner-robust": 1.5,
-    "BankHeist-robust": 2.0,
-    "Jamesbond": 0.03,
-    "BankHeist-prior": 0.03,
+    "BankHeist-robust": 6.0,
+    "Jamesbond": 0.04,
+    "BankHeist-prior": 0.06,
 }
 
 
@@ -39,7 +39,7 @@ def autoattack_flips(policy, states, epsilon, whole_suite=False):
 
 
 def rows(whole_suite):
-    for name, levels in BUDGETS.items():
+    for name, levels in list(BUDGETS.items())[: 1 if whole_suite else None]:
         policy, epsilon = dx.load_policy(name), levels / 255
         states = played_states(policy, STATES)
 

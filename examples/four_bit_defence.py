@@ -3,7 +3,7 @@
     python examples/four_bit_defence.py
 
 Rounding has no gradient, so G is zero and gradient attacks find nothing to follow. That is no
-proof of robustness: `dx.certified` gives proofs, also through the rounding.
+proof of robustness, and the report says so. `dx.attacks.worst_case` sees through the rounding.
 """
 
 import jax.numpy as jnp

@@ -15,7 +15,7 @@ LAYERS = [
     {"lease", "provenance"},
     {"agent"},
     {"batching", "geometry", "statistics", "perturbation", "attacks", "shifts"},
-    {"policy", "perceptual"},
+    {"policy", "perceptual", "defences"},
     {"envs"},
     {"play"},
     {"detection", "training"},

@@ -160,7 +160,7 @@ class Study(NamedTuple):
 
     folder: Path
     groups: list[Group]
-    statuses: list[manifest.Status]
+    statuses: list[manifest.JobStatus]
 
     @property
     def runs(self) -> list[Run]:

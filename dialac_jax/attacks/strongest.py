@@ -105,8 +105,8 @@ def _hunting(norm: str, seeks_harm: bool, uint8: bool) -> Attack:
         obs = select(plan.step == 0, start, select(plan.is_blind, target.obs + patched, climbed))
         hunt = hunt._replace(
             obs=region.project(obs),
-            memory=select(plan.step == 0, 0, select(plan.is_blind, kept.obs, heading)),
-            memory_score=select(plan.is_blind & (plan.step > 0), kept.score, -jnp.inf),
+            memory=jnp.where(plan.step == 0, 0, select(plan.is_blind, kept.obs, heading)),
+            memory_score=jnp.where(plan.is_blind & (plan.step > 0), kept.score, -jnp.inf),
             plan=plan,
         )
         has_won = False if seeks_harm else scores.min() > 0

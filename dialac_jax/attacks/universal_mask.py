@@ -55,7 +55,7 @@ def universal(
 @jax.jit
 @full_precision
 def _step(
-    agent: Agent, states: Array, mask: Array, moments: Any, rate: ArrayLike, radius: ArrayLike
+    agent: Agent, states: Array, mask: Array, moments: Any, rate: ArrayLike, radius: Any
 ) -> tuple[Array, Any]:
     def gain(mask: Array, obs: Array) -> Array:
         obs = agent.admit(obs)

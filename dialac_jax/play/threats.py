@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jax import Array
 
 from dialac_jax.agent.agent import Agent, as_agent
@@ -25,7 +26,7 @@ NO_STACK = (
 _REMEMBERED_GAPS = 1000
 
 
-class OnNewestFrame(NamedTuple):
+class OnNewestFrame(struct.PyTreeNode):
     """A perturbation, prepared for `jit`, that finds the older frames as it left them."""
 
     traced: Traced
@@ -69,7 +70,9 @@ def _perturb_newest(
         return result
     # The older frames may have changed the action already, and an attack would change it back.
     idle = judge(agent, key, clean, held, had_gradient)
-    return jax.tree.map(functools.partial(jnp.where, idle.regret > result.regret), idle, result)
+    return jax.tree.map(
+        functools.partial(jnp.where, jnp.greater(idle.regret, result.regret)), idle, result
+    )
 
 
 class Timing(NamedTuple):

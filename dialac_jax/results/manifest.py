@@ -55,7 +55,7 @@ class Submission(Struct):
     slurm_id: str = ""
 
 
-class Status(NamedTuple):
+class JobStatus(NamedTuple):
     """`detail` is the cause of a failure, or of a finished job's waiting again."""
 
     entry: Entry
@@ -83,7 +83,7 @@ def read_note(path: Path, record: type[T]) -> T | None:
         return None
 
 
-def statuses(folder: Path, entries: list[Entry]) -> list[Status]:
+def statuses(folder: Path, entries: list[Entry]) -> list[JobStatus]:
     submissions = [read_note(folder / entry.name / SUBMISSION, Submission) for entry in entries]
     ids = [submission.slurm_id if submission else "" for submission in submissions]
     # The queue is read first. A job that leaves it meanwhile has then written its record.
@@ -96,7 +96,7 @@ def statuses(folder: Path, entries: list[Entry]) -> list[Status]:
 
 def _status(
     folder: Path, entry: Entry, submission: Submission | None, in_slurm: str | None
-) -> Status:
+) -> JobStatus:
     is_running = is_leased(folder / entry.name)
     last = read_note(folder / entry.name / RECORD, Attempt) or Attempt(WAITING, entry.inputs)
     state, detail = last.state, last.cause
@@ -108,7 +108,7 @@ def _status(
         state, detail = RUNNING if is_running or in_slurm == "RUNNING" else QUEUED, ""
     elif state in (RUNNING, QUEUED):
         state, detail = FAILED, _last_words(folder, submission)
-    return Status(entry, state, detail, last.seconds, last.core_seconds)
+    return JobStatus(entry, state, detail, last.seconds, last.core_seconds)
 
 
 def _flaw(folder: Path, results: str | None) -> str | None:

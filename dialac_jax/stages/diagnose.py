@@ -62,7 +62,9 @@ def plan_trials(experiment: Experiment, subject: Subject) -> list[TrialOrder]:
     orders = [TrialOrder(CLEAN, Trying(calibrating), settings.clean_episodes)]
     for c in applicable(listed, agent)[0]:
         treatment = treatment_of(c, agent, calibrating.clean_states)
-        recipe = Trying(calibrating, treatment, c.play["share"], settings.deadline_steps)
+        recipe = Trying(
+            calibrating, treatment, c.play["share"], settings.deadline_steps, c.play["threat"]
+        )
         label = Unit("", c.name, "", c.function, c.swept, c.strength).label
         orders.append(TrialOrder(label, recipe, settings.perturbed_episodes))
     return orders

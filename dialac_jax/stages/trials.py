@@ -13,6 +13,7 @@ from dialac_jax.detection.detector import Detector
 from dialac_jax.detection.protocol import OURS, DiagnoseSettings, Protocol, Scored
 from dialac_jax.errors import DialacError
 from dialac_jax.play.subject import Subject
+from dialac_jax.play.threats import WHOLE
 from dialac_jax.provenance import Provenance, provenance_of
 from dialac_jax.stages.treatment import Treatment
 from dialac_jax.terminal import progress_bar
@@ -72,12 +73,17 @@ class Trying:
     treatment: Treatment | None = None
     share: float = 1.0
     deadline_steps: int = 1
+    threat: str = WHOLE
 
     def compute(self, indices: range, title: str) -> Scored:
         protocol = self.calibrating.protocol
         if self.treatment:
             episodes = protocol.perturbed_episodes(
-                self.treatment.perturbation, indices.stop, self.deadline_steps, share=self.share
+                self.treatment.perturbation,
+                indices.stop,
+                self.deadline_steps,
+                share=self.share,
+                threat=self.threat,
             )
         else:
             episodes = protocol.clean_episodes(indices.stop)

@@ -89,7 +89,7 @@ dx.save_policy(jax.device_put(policy, sharding), {str(tmp_path / "p")!r})"""
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "newer"),
+        ({"format_version": 99}, "newer"),
         ({"format": "trace"}, "not a dialac_jax policy"),
         ({"actions": 7}, "should have shape"),
     ],

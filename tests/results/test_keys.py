@@ -18,7 +18,7 @@ from dialac_jax.envs.resolve import as_env
 from dialac_jax.play.subject import subject_of
 from dialac_jax.provenance import digest, provenance_of
 from dialac_jax.results.workdir import Workdir
-from dialac_jax.stages import train
+from dialac_jax.stages import pipeline, train
 from dialac_jax.stages.conditions import condition
 from dialac_jax.stages.config import default_config, load_config, resolve
 from dialac_jax.stages.diagnose import plan_trials
@@ -54,10 +54,11 @@ CHANGES = {
     "train.robust_labels": "target",
     "audit.epsilons": (0.1,),
     "audit.minimum_score": -1.0,
+    "robustness.epsilons": (0.1,),
 }
 # The same, by the last part of a condition's setting.
 CHANGES |= {"modes": (), "aim": "worst", "kind": "median", "norm": "l2", "objective": "loss"}
-CHANGES |= {"max_steps": 100, "share": 0.5, "size": 5}
+CHANGES |= {"max_steps": 100, "share": 0.5, "size": 5, "threat": "largest_gap"}
 
 
 class VecNormalize:
@@ -99,7 +100,8 @@ def lpips_folder(tmp_path_factory):
 
 def test_every_setting_changes_some_key_or_is_harmless(tmp_path, pong, lpips_folder):
     config, workdir = default_config(), Workdir(tmp_path / "run")
-    config.audit.enabled = True
+    config.audit.enabled = config.robustness.enabled = True
+    config.robustness.epsilons = (0.01,)
     dx.save_policy(tiny_policy(), start := tmp_path / "start")
     rng = np.random.default_rng(0)
     shapes = {"0": (4, 4, 8, 8), "2": (4, 4, 4, 4), "4": (4, 4, 3, 3), "7": (12, 196)}
@@ -128,12 +130,13 @@ def test_every_setting_changes_some_key_or_is_harmless(tmp_path, pong, lpips_fol
         experiment = resolve(config, {"game": "Seaquest"} | overrides)
         env = as_env(experiment.config["env"] or experiment.config["game"])
         subject = train.given_subject(experiment, env, workdir)
-        return subject and subject.identity
+        return subject and pipeline._defended(subject, experiment).identity
 
     in_pong = foreign | {"game": "Pong"}
     of_the_agent = {
         "game": ({}, {"game": "Riverraid"}),
         "env": ({}, {"env": "Riverraid"}),
+        "defence": ({}, {"defence": "bit_depth"}),
         "always_train": ({}, {"always_train": True}),
         "policy": ({"game": "BankHeist"}, {"policy": "BankHeist-robust"}),
         "imported.activation": (in_pong, {"imported.activation": "tanh"}),

@@ -83,7 +83,7 @@ def test_the_nnx_example_in_gymnasium(in_tmp):
 
 def test_the_four_bit_example(in_tmp):
     results = runpy.run_path(str(EXAMPLES / "four_bit_defence.py"))["main"](miniature("fgsm"))
-    check_is_full(results.workdir)
+    assert "Gradients were masked" in check_is_full(results.workdir)
     assert (results.episodes.zero_gradient_share == 1).all()
 
 
@@ -186,7 +186,7 @@ def test_a_factorys_own_parameters_are_its_own():
     entry = condition(attack, max_steps=7, share=2.0, play_share=(0.1, 0.2))
     first, _ = read_conditions({"mine": entry})
     assert first.perturbation(None, None, None) == (7, 2.0, 1)
-    assert first.play == {"max_steps": None, "share": 0.1, "start_step": 0}
+    assert first.play == {"max_steps": None, "share": 0.1, "start_step": 0, "threat": "whole"}
     assert first.strength == 0.1
 
 

@@ -57,7 +57,14 @@ def test_the_robust_recipe_is_sa_dqns():
         slots, zeros = np.arange(8)[:, None], np.zeros(8, int)
         given = {"slots": slots, "next_slots": slots, "weight": np.full(8, weight)}
         batch = Batch(**dict.fromkeys(Batch._fields, zeros) | given)
-        arguments = policy.params, policy.params, policy.network, settings, frames, batch
+        arguments = (
+            policy.params,
+            policy.params,
+            policy.network,
+            settings,
+            jnp.asarray(frames),
+            batch,
+        )
         return batch_loss(*arguments, ramped=1.0)[0] - batch_loss(*arguments)[0]
 
     assert term(0.25) == pytest.approx(term(1.0) / 4, rel=1e-3) != 0
