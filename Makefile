@@ -8,6 +8,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BENCHMARKS ?= gradients attacks worst_case defences play agents training robust monitoring features scores detection
 BIN := $(VENV)/bin
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 RUNTIME := $(VENV)/.installed-$(or $(ACCELERATOR),cpu)
 
 # Make would expand a dollar sign in a file's name, and the shell nearly anything.
@@ -16,7 +17,7 @@ flag = $(if $(value $(2)),--$(1)=$(call quote,$(value $(2))))
 unexport GAME CONFIG POLICY WORKDIR VANILLA ROBUST
 FLAGS = $(call flag,game,GAME) $(call flag,config,CONFIG) $(call flag,workdir,WORKDIR) $(ARGS)
 
-.PHONY: experiment study audit robustness test test-slurm lint bench check-device
+.PHONY: experiment study audit robustness test test-slow test-slurm lint bench check-device
 
 experiment: $(RUNTIME)
 	@$(BIN)/dialac run $(call flag,policy,POLICY) $(FLAGS)
@@ -31,7 +32,10 @@ robustness: $(RUNTIME)
 	@$(BIN)/dialac robustness $(call flag,policy,POLICY) $(FLAGS)
 
 test: $(VENV)/.installed-dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-slow: $(VENV)/.installed-dev
+	$(PYTEST) -m slow $(ARGS)
 
 # Needs root, and Debian's slurmctld, slurmd, slurm-client and munge.
 test-slurm: $(VENV)/.installed-dev

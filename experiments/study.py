@@ -1,4 +1,4 @@
-"""The whole DIAL-AC study on the bundled policies: six games, and both Prior agents.
+"""The whole DIAL-AC study on the bundled policies: six games, and both Prior agents' pairs.
 
     make study
 

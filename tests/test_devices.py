@@ -71,6 +71,7 @@ def results(folder):
     return measurements() | trainings(folder)
 
 
+@pytest.mark.slow
 def test_eight_devices_share_the_work_and_give_one_devices_results(tmp_path):
     program = (
         "import sys, numpy, tests.test_devices as t; "

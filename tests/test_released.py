@@ -83,9 +83,12 @@ def test_a_sweep_opens_with_its_audit(released):
 
 
 @pytest.mark.parametrize("name", ["cartpole", "atari"])
+@pytest.mark.slow
 def test_its_episodes_come_out_the_same(released, tmp_path, name):
     folder = shutil.copytree(released / name, tmp_path / name)
-    assert main(["evaluate", f"--workdir={folder}"]) == 0
+    # The changelog's upgrade step.
+    as_before = (f"--config.conditions.{attack}.temperature=1" for attack in ("fgsm", "pgd"))
+    assert main(["evaluate", f"--workdir={folder}", *as_before]) == 0
     old, new = (pd.read_csv(path / "episodes.csv") for path in (released / name, folder))
     assert list(new)[: len(old.columns)] == list(old)
     old, new = (table[list(old.select_dtypes("number"))].to_numpy() for table in (old, new))
@@ -102,6 +105,7 @@ def test_a_training_goes_on(released, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["readme", "api", "monitor", "robust"])
+@pytest.mark.slow
 def test_the_programs_in_its_docs_run(released, name, capsys):
     runpy.run_path(str(released / "programs" / f"{name}.py"))
     printed = capsys.readouterr().out

@@ -189,6 +189,19 @@ def read_conditions(entries: Mapping[str, Any], prefix: str = "conditions") -> l
     return conditions
 
 
+def completed(entries: Mapping[str, Any]) -> Json:
+    """A stored entry of ours lacks any setting that is newer than it, which is at its default."""
+
+    def defaults(function: Any) -> Json:
+        is_ours = isinstance(function, str) and function in BUILT_IN
+        return condition(function).to_dict() if is_ours else {}
+
+    return {
+        name: defaults(entry.get("function")) | entry if isinstance(entry, dict) else entry
+        for name, entry in entries.items()
+    }
+
+
 def at_each_budget(entries: Mapping[str, Any], epsilons: tuple[float, ...]) -> Json:
     """Gives these strengths to each entry that has an `epsilon` and leaves it open."""
     return {

@@ -29,6 +29,7 @@ from dialac_jax.stages.conditions import (
     Condition,
     as_recorded,
     at_each_budget,
+    completed,
     condition,
     read_conditions,
     tagged,
@@ -151,6 +152,7 @@ def as_dict(config: ConfigDict | Json) -> Json:
 def resolve(config: ConfigDict | Json, overrides: Mapping[str, Any] = {}) -> Experiment:
     """Applies overrides such as {"train.steps": "1e6"}, and checks every name, type and range."""
     given = {name: value for name, value in as_dict(config).items() if name != "sweep"}
+    given |= {name: completed(given.get(name, {})) for name in _CONDITION_SECTIONS}
     fixed = _fixed_settings()
     flat, values = dict(fixed), traverse_util.flatten_dict(given)
     conditions = {path: value for path, value in values.items() if path[0] in _CONDITION_SECTIONS}

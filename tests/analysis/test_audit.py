@@ -106,6 +106,7 @@ def test_the_verdicts_say_how_many_policies_they_are_of():
     )
 
 
+@pytest.mark.slow
 def test_any_two_policies_go_through_the_audit(tmp_path, capsys):
     plain = cartpole_policy()
     wider = {name: 10 * x for name, x in plain.params["advantage_out"].items()}

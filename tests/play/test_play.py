@@ -165,6 +165,7 @@ def test_the_agent_acts_on_what_it_sees_from_the_start_step_on():
 
 
 @pytest.mark.parametrize(("game", "least"), [("Pong", 19), ("Freeway", 31)])
+@pytest.mark.slow
 def test_published_agents_reach_their_scores(game, least):
     trace = dx.rollout(
         dx.load_policy(reference(f"ad3/{game}.pt"), activation="relu"),

@@ -134,6 +134,7 @@ def balancing(path, *more, **options):
     return write(path, [*nodes, *more], a=first, b=np.float32(np.eye(2)), **options)
 
 
+@pytest.mark.slow
 def test_a_model_gets_all_that_a_policy_gets(tmp_path, capsys):
     path, out = balancing(tmp_path / "model.onnx"), tmp_path / "imported.safetensors"
     assert main(["import", str(path), "--game=CartPole", f"--out={out}"]) == 0

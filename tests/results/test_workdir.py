@@ -237,6 +237,7 @@ def test_two_results_compare_even_once_their_folder_has_moved_on(folder, capsys)
     assert main(["compare", str(folder)]) == 2
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_and_a_narrow_encoding_end_no_command(folder):
     command = [sys.executable, "-m", "dialac_jax", "run", f"--workdir={folder}"]
     text = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import pytest
 import safetensors.numpy
 
 from dialac_jax import files
@@ -19,6 +20,7 @@ FIRST_FILE_OF = {
 }
 
 
+@pytest.mark.slow
 def test_no_finished_work_is_lost_and_no_file_is_half_written(tmp_path):
     flags = ["run", "--game=CartPole", f"--config={ROOT / 'tests' / 'sweep' / 'tiny.py'}"]
     flags += [f"--workdir={tmp_path}", "--config.diagnose.monitor=true"]

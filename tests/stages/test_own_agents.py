@@ -60,6 +60,7 @@ def in_tmp(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_the_flax_example_on_gymnax(in_tmp):
     results = runpy.run_path(str(EXAMPLES / "minatar_flax.py"))["main"](
         2, miniature("fgsm", "blur")
@@ -73,6 +74,7 @@ def test_the_flax_example_on_gymnax(in_tmp):
     assert not np.allclose(theory.untrained.grad_norm, theory.grad_norm)
 
 
+@pytest.mark.slow
 def test_the_nnx_example_in_gymnasium(in_tmp):
     flags = [f"--config.{s}.{k}={v}" for s, values in SMALL.items() for k, v in values.items()]
     assert main(["run", f"--config={EXAMPLES / 'gymnasium_nnx.py'}", *flags]) == 0
@@ -81,6 +83,7 @@ def test_the_nnx_example_in_gymnasium(in_tmp):
     assert {row["score"] for row in rows(folder / "games.csv")[:4]} == {"50"}
 
 
+@pytest.mark.slow
 def test_the_four_bit_example(in_tmp):
     results = runpy.run_path(str(EXAMPLES / "four_bit_defence.py"))["main"](miniature("fgsm"))
     assert "Gradients were masked" in check_is_full(results.workdir)
@@ -112,6 +115,7 @@ def test_other_weights_get_another_default_folder(in_tmp):
     assert len(folders) == 2
 
 
+@pytest.mark.slow
 def test_a_sweep_and_an_audit_take_references(in_tmp, capsys):
     tiny = f"--config={ROOT / 'tests' / 'sweep' / 'tiny.py'}"
     sweep = ["sweep", tiny, "--env=mine:env", "--policy=mine.py:actor", "--workdir=sweep"]

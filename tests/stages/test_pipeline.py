@@ -149,6 +149,7 @@ def test_the_path_of_steepest_ascent_does_not_follow_the_sample_size(smoke, tmp_
     np.testing.assert_allclose(fewer, more[:, ::2], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_episodes_csv(smoke, tmp_path):
     run_stages("smoke", {"game": "TimePilot"}, tmp_path, ("train", "evaluate"))
     assert (tmp_path / "episodes.csv").read_bytes() == (smoke / "episodes.csv").read_bytes()
@@ -204,6 +205,7 @@ def test_a_folder_in_use_or_of_another_program_is_left_alone(smoke, tmp_path):
     assert (tmp_path / "config.json").read_text() == '{"mine": 1}'
 
 
+@pytest.mark.slow
 def test_a_vector_agent_with_awkward_names_and_several_strengths(tmp_path):
     name = "=1+<b>&_%$x^$"
     dx.save_policy(cartpole_policy(), path := tmp_path / f"{name}.safetensors")
@@ -222,6 +224,7 @@ def test_a_vector_agent_with_awkward_names_and_several_strengths(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == [path.name, "run"]
 
 
+@pytest.mark.slow
 def test_the_example_attack_runs_from_its_own_experiment_file(smoke, tmp_path):
     flags = [
         "--game=TimePilot",

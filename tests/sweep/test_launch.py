@@ -18,6 +18,7 @@ from dialac_jax.results.manifest import Submission
 from dialac_jax.sweep.task import Task
 from tests.support import ROOT, rows, snapshot, wait_for
 
+pytestmark = pytest.mark.slow
 NAME = "=a<b>&_%"
 LAUNCHER = """
 import sys, jax._src.xla_bridge as bridge, dialac_jax.cli.main

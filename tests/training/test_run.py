@@ -55,6 +55,7 @@ def test_schedules():
         ("plain", {"priority_exponent": 0.6, "optimizer": "adam"}),
     ],
 )
+@pytest.mark.slow
 def test_it_learns_to_balance_a_pole(tmp_path, head, changes):
     settings = dataclasses.replace(
         QUICK,
