@@ -142,10 +142,10 @@ class Group(NamedTuple):
         lines = []
         for share_name, least, sentence in _UNSOUND:
             units = (unit for mode in MODES for unit in self.units(mode))
-            shares = {unit: self.column(unit, share_name).mean for unit in units}
-            if found := {unit: share for unit, share in shares.items() if share > least}:
-                names = ", ".join(dict.fromkeys(unit.condition for unit in found))
-                lines.append(sentence.format(self.name, names, max(found.values())))
+            shares = [(unit.condition, self.column(unit, share_name).mean) for unit in units]
+            if found := [(name, share) for name, share in shares if share > least]:
+                names, most = dict(found), max(share for _, share in found)
+                lines.append(sentence.format(self.name, ", ".join(names), most))
         return lines
 
     def score_under(self, unit: Unit) -> Estimate:

@@ -136,3 +136,25 @@ def test_the_greedy_worst_case_takes_the_lowest_action_that_bounds_allow():
     agent = as_agent(linear([[0], [1], [1]], [0, -1, -3]), dx.ObsSpec((1,)))
     taken = [dx.greedy_worst_case(agent, e)(jnp.zeros(1)).argmax() for e in (0.5, 1.5, 3.5)]
     assert taken == [0, 1, 2]
+
+
+def states_of_play(policy, count):
+    (episode,) = dx.rollout(
+        policy, episodes=1, max_steps=1000, seed=1234, keep_obs=True, measure=None
+    ).obs
+    return episode[np.linspace(50, len(episode) - 1, count).astype(int)]
+
+
+@pytest.mark.slow
+def test_it_flips_a_robust_agent_as_often_as_autoattack():
+    policy = dx.load_policy("RoadRunner-robust")
+    states = states_of_play(policy, 96)
+    assert run(dx.attacks.worst_case(1.5 / 255), policy, states).flipped.sum() >= 39
+
+
+@pytest.mark.slow
+def test_four_bits_stop_only_a_plain_attack_which_says_so():
+    agent = dx.defences.bit_depth(dx.load_policy("RoadRunner-vanilla"))
+    states = states_of_play(agent, 4)
+    assert run(dx.attacks.worst_case(2 / 255), agent, states).flipped.all()
+    assert (run(dx.attacks.fgsm(2 / 255), agent, states).status == Status.NO_GRADIENT).all()
