@@ -4,7 +4,7 @@
 # make robustness GAME=BankHeist [POLICY=name-or-file,other+defence]
 # On a GPU or TPU host, add ACCELERATOR=cuda12, cuda13 or tpu once.
 
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BENCHMARKS ?= gradients attacks worst_case defences play agents training robust monitoring features scores detection
 BIN := $(VENV)/bin
@@ -58,5 +58,5 @@ $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "Python 3.11 to 3.14 is needed. Name one with PYTHON=.")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14))' || { echo 'Python 3.14 is needed. Name it with PYTHON=.' >&2; exit 1; }
 	@$(PYTHON) -m venv $(VENV)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,8 +11,6 @@ from dialac_jax.agent.agent import AgentLike, agent_for
 from dialac_jax.agent.tracing import with_current_constants
 from dialac_jax.devices import on_cpu, replicated, spread, whole_shares
 from dialac_jax.errors import DialacError
-
-T = TypeVar("T")
 
 
 def largest_batch_size() -> int:
@@ -88,11 +86,11 @@ def pad_rows(array: Any, size: int) -> Any:
 
 
 @jax.jit
-def _map_batch(function: Callable[..., T], shared: tuple[Any, ...], *rows: Any) -> T:
+def _map_batch[T](function: Callable[..., T], shared: tuple[Any, ...], *rows: Any) -> T:
     return spread(jax.vmap(lambda *row: function(*shared, *row))(*spread(rows)))
 
 
-def stack_padded(episodes: Sequence[T]) -> T:
+def stack_padded[T](episodes: Sequence[T]) -> T:
     """Stacks pytrees of (steps, ...) arrays into (episodes, longest, ...), padded with zeros."""
 
     def stack(*parts: np.ndarray) -> np.ndarray:

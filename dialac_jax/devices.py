@@ -2,14 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
 
 _AXIS = "states"
 
@@ -18,7 +15,7 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def full_precision(function: F) -> F:
+def full_precision[F: Callable[..., Any]](function: F) -> F:
     """Keeps a measurement in true float32. A GPU would use TF32 and a TPU bfloat16."""
 
     @functools.wraps(function)
@@ -34,19 +31,19 @@ def whole_shares(size: int) -> int:
     return size + -size % jax.local_device_count()
 
 
-def spread(batch: T) -> T:
+def spread[T](batch: T) -> T:
     """Inside `jit`: splits each array's rows, and so the work on them, among the devices."""
     sharding = _sharding(_AXIS)
     return jax.lax.with_sharding_constraint(batch, sharding) if sharding else batch
 
 
-def replicated(tree: T) -> T:
+def replicated[T](tree: T) -> T:
     """A copy on each device. Arrays that have one already are not copied again."""
     sharding = _sharding()
     return jax.device_put(tree, sharding) if sharding else tree
 
 
-def gathered(tree: T) -> T:
+def gathered[T](tree: T) -> T:
     """Inside `jit`: undoes `spread`. Left alone, XLA may pick a layout that JAX cannot name."""
     sharding = _sharding()
     return jax.lax.with_sharding_constraint(tree, sharding) if sharding else tree

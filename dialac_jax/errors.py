@@ -5,9 +5,7 @@ import difflib
 import math
 import numbers
 from collections.abc import Iterable
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class DialacError(ValueError):
@@ -44,7 +42,7 @@ def check_range(
         )
 
 
-def ranged(default: T, low: float, high: float = math.inf) -> T:
+def ranged[T](default: T, low: float, high: float = math.inf) -> T:
     """A dataclass field whose value `check_fields` holds to a range."""
     return dataclasses.field(default=default, metadata={"range": (low, high)})
 

@@ -8,7 +8,7 @@ import os
 import secrets
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -18,7 +18,6 @@ from numpy.typing import ArrayLike
 
 from dialac_jax.errors import DialacError
 
-T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 Json = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -95,7 +94,7 @@ def _checksum(arrays: Arrays) -> str:
     return total.hexdigest()[:16]
 
 
-def as_record(path: PathLike, content: Any, record: type[T]) -> T:
+def as_record[T](path: PathLike, content: Any, record: type[T]) -> T:
     """What a file holds as a typed record, with every field checked."""
     try:
         return msgspec.convert(content, record)

@@ -3,7 +3,7 @@
 import bisect
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +22,6 @@ from dialac_jax.errors import DialacError, check_range
 from dialac_jax.files import PathLike
 from dialac_jax.perturbation import Perturbation
 from dialac_jax.policy.foreign.containers import open_container
-
-T = TypeVar("T")
 
 BACKBONE_FILE, WEIGHTS_FILE = "alexnet-owt-7be5be79.pth", "alex.pth"
 SMALLEST_SIDE = 31  # AlexNet leaves nothing of a smaller image.
@@ -101,7 +99,7 @@ def distances(lpips: Lpips, spec: ObsSpec, clean: Any, perturbed: Any) -> Array:
     return map_rows(Partial(Lpips.__call__, lpips), (), planes, batch_size=8)
 
 
-def strongest_within(
+def strongest_within[T](
     bound: float,
     make_shift: Callable[[T], Perturbation],
     strengths: Sequence[T],

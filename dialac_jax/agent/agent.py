@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,6 @@ from dialac_jax.keys import key_from_seed, threefry
 
 # An `Agent`, a `Policy`, a Flax NNX or Equinox module, or a function of one observation.
 AgentLike = Callable[..., Any]
-F = TypeVar("F", bound=Callable[..., Any])
 
 Q_VALUES, LOGITS = "q", "logits"
 
@@ -213,7 +212,7 @@ def fingerprint(source: Any, agent: Agent) -> str:
     return digest(agent.program, agent.params)
 
 
-def compiled(function: F) -> F:
+def compiled[F: Callable[..., Any]](function: F) -> F:
     """Makes `function(agent, floats, ...)` public: it takes any policy, and runs as one call."""
 
     @functools.wraps(function)

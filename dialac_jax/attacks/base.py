@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,6 @@ from dialac_jax.devices import full_precision
 from dialac_jax.errors import check_range
 from dialac_jax.geometry.quantities import allowed, log_odds, margin, worst_action
 from dialac_jax.perturbation import CompiledPerturbation, Perturbed, budget, judge
-
-T = TypeVar("T")
 
 
 class Target(NamedTuple):
@@ -195,7 +193,7 @@ def checked_temperature(temperature: float | None) -> float | None:
     return temperature
 
 
-def select(condition: Array | bool, if_true: T, if_false: T) -> T:
+def select[T](condition: Array | bool, if_true: T, if_false: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 

@@ -3,7 +3,6 @@
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -19,8 +18,6 @@ from dialac_jax.play.episode import Cues, Script
 from dialac_jax.play.step import Decision, View, background_words, decide, refuse_nan
 from dialac_jax.play.threats import OnNewestFrame, Timing, check_stacked, pushed, timed
 from dialac_jax.play.trace import Effect, Moves, Played, effect_of
-
-T = TypeVar("T")
 
 _BLOCK_STEPS = 256
 _CPU_BATCH = 8  # Small, because the last episodes of a wave play on with the rest as padding.
@@ -98,7 +95,7 @@ def _cues(script: Script) -> Iterator[Cues]:
         yield from map(Cues, *script.draw(first, _BLOCK_STEPS))
 
 
-def _rows(tree: T, rows: np.ndarray) -> T:
+def _rows[T](tree: T, rows: np.ndarray) -> T:
     return jax.tree.map(operator.itemgetter(rows), tree)
 
 

@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -14,8 +14,6 @@ from dialac_jax.files import Damaged
 from dialac_jax.lease import is_leased
 from dialac_jax.results.run import read_run
 from dialac_jax.results.workdir import DIAGNOSIS, Workdir
-
-T = TypeVar("T")
 
 MANIFEST, RECORD, SUBMISSION = "sweep.json", "job.json", "submission.json"
 DONE, RUNNING, QUEUED, FAILED, WAITING = "done", "running", "queued", "failed", "waiting"
@@ -75,7 +73,7 @@ def write_note(path: Path, record: Any) -> None:
     files.write_json(path, files.stamped("sweep", msgspec.to_builtins(record)))
 
 
-def read_note(path: Path, record: type[T]) -> T | None:
+def read_note[T](path: Path, record: type[T]) -> T | None:
     """None where it is missing or damaged, since a job writes its notes again."""
     try:
         return files.as_record(path, files.read_stamped(path, "sweep"), record)

@@ -1,7 +1,7 @@
 """A work directory's results, read and checked as a whole."""
 
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,8 +28,6 @@ from dialac_jax.results.store import from_arrays
 from dialac_jax.results.traces import Games
 from dialac_jax.results.workdir import CONFIG, Workdir
 from dialac_jax.training.run import POLICY_FILE
-
-T = TypeVar("T")
 
 
 class Measured(NamedTuple):
@@ -62,7 +60,7 @@ class Run(NamedTuple):
     measured: list[Measured]
     trials: dict[str, Scored]
 
-    def trace(self, name: str, record: type[T]) -> T:
+    def trace[T](self, name: str, record: type[T]) -> T:
         return self.workdir.store.load(name, self.evaluation.receipts[name], record)
 
     def of(self, unit: Unit) -> Measured:
@@ -113,7 +111,7 @@ def _read(workdir: Workdir) -> Run:
     receipts = evaluation.receipts | diagnosis.receipts
     stored = {name: store.open(name, receipt) for name, receipt in receipts.items()}
 
-    def typed(name: str, record: type[T]) -> T:
+    def typed[T](name: str, record: type[T]) -> T:
         return from_arrays(stored[name].arrays, record, store.path(name))
 
     makers = {str(maker): maker for trace in stored.values() for maker in trace.made_by}

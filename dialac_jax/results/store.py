@@ -8,7 +8,7 @@ import platform
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,8 +21,6 @@ from dialac_jax.files import Arrays, Damaged, Json
 from dialac_jax.provenance import Provenance, digest
 from dialac_jax.results import version1
 from dialac_jax.results.records import Receipt
-
-T = TypeVar("T")
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "envpool", "numpy", "scipy")
 
@@ -67,7 +65,7 @@ class Store(NamedTuple):
             return stored
         return stored._replace(arrays={k: x[: receipt.episodes] for k, x in stored.arrays.items()})
 
-    def load(self, name: str, receipt: Receipt, record: type[T]) -> T:
+    def load[T](self, name: str, receipt: Receipt, record: type[T]) -> T:
         return from_arrays(self.open(name, receipt).arrays, record, self.path(name))
 
     def _start_of(self, name: str, wanted: Provenance) -> Stored | None:
@@ -99,11 +97,11 @@ def as_arrays(record: Any) -> Arrays:
     return {name: np.asarray(array) for name, array in flat.items() if array is not None}
 
 
-def from_arrays(arrays: Arrays, record: type[T], origin: files.PathLike = "A trace") -> T:
+def from_arrays[T](arrays: Arrays, record: type[T], origin: files.PathLike = "A trace") -> T:
     return files.as_record(origin, traverse_util.unflatten_dict(arrays, sep="/"), record)
 
 
-def stacked(episodes: Sequence[T]) -> T:
+def stacked[T](episodes: Sequence[T]) -> T:
     """One record of all, from a record for each episode."""
     rows = [{name: x[None] for name, x in as_arrays(each).items()} for each in episodes]
     return from_arrays(_joined(rows), type(episodes[0]))

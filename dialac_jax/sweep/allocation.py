@@ -4,11 +4,9 @@ import importlib.util
 import os
 import shutil
 import subprocess
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from dialac_jax.host import free_memory, usable_cores
-
-T = TypeVar("T")
 
 _GPU_SHARE = 0.9
 _MEMORY, _OLD_MEMORY = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
@@ -43,7 +41,7 @@ def allocations(workers: int | None, jobs: int, job_bytes: float) -> list[Alloca
     ]
 
 
-def _share(items: list[T], index: int, count: int) -> list[T]:
+def _share[T](items: list[T], index: int, count: int) -> list[T]:
     return items[index % len(items) :: count]
 
 

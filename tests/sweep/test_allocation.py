@@ -72,4 +72,4 @@ def test_a_host_of_a_tpu_pod_is_set_up_alone(workers, monkeypatch):
 def test_installing_refuses_what_cannot_work():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert "submitit>=1.5.4" in project["dependencies"]
-    assert project["requires-python"] == ">=3.11,<3.15"
+    assert project["requires-python"] == f">={(ROOT / '.python-version').read_text().strip()}"

@@ -8,7 +8,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -40,7 +40,6 @@ from dialac_jax.results.traces import (
 from dialac_jax.stages.evaluate import controls
 from dialac_jax.stages.treatment import Treatment
 
-T = TypeVar("T")
 Advance = Callable[[int], object]
 
 
@@ -116,7 +115,7 @@ class Sample:
             self._held.update({i: spilled[at : at + 1] for at, i in enumerate(missing)})
         return (self._held[i][0] for i in indices)
 
-    def each(self, indices: range, measure: Callable[..., T], advance: Advance) -> T:
+    def each[T](self, indices: range, measure: Callable[..., T], advance: Advance) -> T:
         """`measure(states, key, rng)` of each episode, with randomness of that episode's own."""
         records = []
         for i, states in zip(indices, self.states(indices), strict=True):
