@@ -60,7 +60,9 @@ def test_the_published_search_runs_in_full(objective):
         linear([0 * weights, weights], [weights.sum() / 2 + 0.5, 0]),
         np.full((8, 8), 0.5, np.float32),
     )
-    attack = attacks.carlini_wagner(early_stop=False, objective=objective, initial_constant=1.0)
+    attack = attacks.carlini_wagner(
+        early_stop=False, objective=objective, initial_constant=1.0, temperature=1
+    )
     assert attack.scan_length == 9 * 1000
     assert 1 <= attack(KEY, q_fn, s).l2 / (0.5 / np.linalg.norm(weights)) < 1.03
 

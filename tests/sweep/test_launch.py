@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 import dialac_jax as dx
@@ -143,7 +144,8 @@ def test_a_job_is_done_only_while_its_folder_holds_what_it_made(history, tmp_pat
 
     assert main(["sweep", by_hand[0], f"--workdir={folder}"]) == 0
     rebuilt, first = (dx.load_results(each).episodes for each in (folder, history[0] / "sweep"))
-    assert rebuilt.equals(first)
+    # The lost trace was played again in a batch of another size, which may round differently.
+    pd.testing.assert_frame_equal(rebuilt, first, rtol=1e-5)
 
 
 def test_a_sweep_has_one_table_of_episodes_and_its_variants_compare(history, capsys):

@@ -65,7 +65,7 @@ def test_the_robust_recipe_is_sa_dqns():
             jnp.asarray(frames),
             batch,
         )
-        return batch_loss(*arguments, ramped=1.0)[0] - batch_loss(*arguments)[0]
+        return float(batch_loss(*arguments, ramped=1.0)[0] - batch_loss(*arguments)[0])
 
     assert term(0.25) == pytest.approx(term(1.0) / 4, rel=1e-3) != 0
 
