@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
 _COLOURS, _MARKERS = (BLUE, ORANGE, GREEN, "#CC79A7", "#E69F00", "#56B4E9", GREY), "os^Dv"
 _PANELS = {
-    "score": "score under the worst attack",
-    "greedy_worst_case": "greedy worst-case reward",
+    "score": "score under attack",
+    "greedy_worst_case": "greedy worst case",
     "flipped_share": "share of states flipped",
     "certified_share": "share of states certified",
 }
