@@ -2,7 +2,8 @@
 
     make experiment GAME=TimePilot
 
-It takes under 7 minutes on two cores. A game with no bundled policy is first trained as in `cpu`.
+It takes over 12 minutes on two cores, much of it in the closed loop of the iterative attacks.
+A game with no bundled policy is first trained as in `cpu`.
 """
 
 from ml_collections import ConfigDict
