@@ -65,7 +65,8 @@ def carlini_wagner(
     Args:
         steps: of one descent.
         learning_rate: at its start.
-        initial_constant: the first value of c.
+        initial_constant: the first value of c. With `early_stop` and no `temperature`, it is a
+            multiple of the value that would balance the two terms in the clean state.
         searches: the values of c to try without `early_stop`.
         objective: "margin", as in the original attack, or "loss" for J, as DIAL-AC writes it.
             J has no corner at the boundary to track, so it always runs in full.
@@ -75,8 +76,10 @@ def carlini_wagner(
         uint8: whether to go on until the flip holds on whole grey levels.
     """
     check_range("learning_rate", learning_rate, 1e-9)
-    descent = tanh_adam(learning_rate)
-    attack = penalised(descent, steps, initial_constant, searches, objective, early_stop, uint8)
+    descent, is_relative = tanh_adam(learning_rate), temperature is None
+    attack = penalised(
+        descent, steps, initial_constant, searches, objective, early_stop, uint8, is_relative
+    )
     return _dosed(attack, confidence, temperature)
 
 
@@ -118,13 +121,14 @@ def penalised(
     objective: str,
     early_stop: bool,
     uint8: bool,
+    is_relative: bool = False,
 ) -> Attack:
     check_range("steps", steps, 1, whole=True)
     check_range("initial_constant", constant, 1e-9)
     check_range("searches", searches, 1, whole=True)
     check_choice("objective", objective, PENALTIES)
     if early_stop and objective == "margin":
-        attack = tracking(descent, steps, constant)
+        attack = tracking(descent, steps, constant, is_relative)
     else:
         attack = bisecting(descent, steps, constant, searches, objective)
     return dataclasses.replace(attack, finish=onto_grey_levels) if uint8 else attack
@@ -183,14 +187,22 @@ class _Tracker(NamedTuple):
     window_start: _WindowStart
 
 
-def tracking(descent: Descent, steps: int, constant: float) -> Attack:
+def tracking(descent: Descent, steps: int, constant: float, is_relative: bool) -> Attack:
+    """If `is_relative`, c starts at `constant` times the value that balances the clean state.
+
+    Adam long remembers a first gradient that was far too large, and then barely moves.
+    """
+
     def init(key: Array, agent: Agent, target: Target) -> tuple[Iterate, _Tracker]:
         dual_norm = (lambda g: jnp.abs(g).max()) if descent.l1_weight else l2_norm
         nearest, dtype = nearest_boundary(agent, target, dual_norm=dual_norm), target.obs.dtype
+        needed = -target.surplus(target.q, nearest.rival)
+        balancing = _balancing_constant(nearest.gradient, needed, jnp.array(constant), 0)
+        is_usable = is_relative & jnp.isfinite(balancing) & (balancing > 0)
         tracker = _Tracker(
             rival=nearest.rival,
             first_distance=nearest.distance,
-            constant=jnp.array(constant, dtype),
+            constant=constant * jnp.where(is_usable, balancing, 1).astype(dtype),
             factor=jnp.array(1.1, dtype),
             flips=jnp.array(False),
             crossings=jnp.array(0),

@@ -163,3 +163,14 @@ def test_rounded_attacks_succeed_on_a_real_policy(factory):
     )
     before, after = (dx.map_states(dx.probe, policy, s).action for s in (states, received))
     assert (before != after).all()
+
+
+def test_carlini_wagner_gets_near_where_the_q_values_lie_close_together():
+    """A first constant in units of their small spread would be far too large."""
+    policy = dx.load_policy("Seaquest")
+    trace = dx.rollout(policy, episodes=1, max_steps=256, keep_obs=True, measure=None)
+    ours, nearest = (
+        attacks.run(make(), KEY, policy, trace.obs[0][::64]).l2
+        for make in (attacks.carlini_wagner, attacks.minimal_l2)
+    )
+    assert np.median(ours / nearest) < 1.1
