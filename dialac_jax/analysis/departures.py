@@ -14,11 +14,12 @@ _PAPER_CW = {
     "initial_constant": 10.0,
     "objective": "loss",
     "early_stop": False,
+    "temperature": 1.0,
 }
 PAPER_SETTINGS: dict[str, Json] = {
     "carlini_wagner": _PAPER_CW,
     "elastic_net": _PAPER_CW,
-    "nesterov": {"steps": 100},
+    "nesterov": {"steps": 100, "temperature": 1.0},
 }
 _OURS_ALONE = {
     "nesterov": ("decay", "step_size", "epsilon"),
@@ -53,9 +54,9 @@ def _departures(run: Run) -> list[str]:
     for c in run.evaluation.conditions:
         printed = PAPER_SETTINGS.get(c["function"], {})
         if changes := [
-            f"{name} = {c[name]} (paper: {value})"
+            f"{name} = {_short(c[name])} (paper: {value})"
             for name, value in printed.items()
-            if c[name] != value
+            if c.get(name, value) != value  # Version 0.2 recorded no temperature, and had 1.
         ]:
             lines.append(f"{c['name']}: {', '.join(changes)}.")
         if chosen := [f"{name} = {_short(c[name])}" for name in _OURS_ALONE.get(c["function"], ())]:
