@@ -2,7 +2,7 @@
 
     make experiment GAME=TimePilot CONFIG=smoke
 
-It takes about a minute on two cores.
+It takes under two minutes on two cores.
 """
 
 from ml_collections import ConfigDict

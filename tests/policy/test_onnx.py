@@ -105,7 +105,7 @@ def test_each_operator_passes_the_node_tests_of_the_onnx_package():
             assert_allclose(value, expected, rtol=1e-3, atol=1e-5, err_msg=case.name)
         passed[only.op_type] += 1
     # The package tries most casts between types that we widen or refuse. The exports have some.
-    assert OPERATORS.keys() - passed.keys() <= {"Cast", "CastLike", "Erfc"}
+    assert OPERATORS.keys() - passed.keys() == {"CastLike", "Erfc"}
     assert OPERATORS["Erfc"](np.float32(1)) == pytest.approx(math.erfc(1))
     assert refusals == {"it drops units at random", "we have no dilated pooling"}
 
