@@ -10,7 +10,17 @@ from dialac_jax.analysis.audit import ROBUST, VANILLA, Audit
 from dialac_jax.analysis.robustness import BudgetUnit
 from dialac_jax.geometry.values import Values
 from dialac_jax.report.columns import column
-from dialac_jax.report.figures import BLUE, GREEN, GREY, ORANGE, Drawing, error_bars, legend, panels
+from dialac_jax.report.figures import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    Drawing,
+    budget_axis,
+    error_bars,
+    legend,
+    panels,
+)
 from dialac_jax.results.records import RARELY, SHARES
 
 _STYLES: Any = {VANILLA: {"color": BLUE, "marker": "o"}, ROBUST: {"color": ORANGE, "marker": "s"}}
@@ -99,9 +109,8 @@ def _certified(audit: Audit) -> Figure:
             error_bars(right, [scale * epsilon for epsilon in kept], [*kept.values()], **style)
     left.set(ylabel="share of states certified", ylim=(-0.03, 1.03))
     right.set(ylabel="share of the score kept")
-    for ax in (left, right):
-        ax.set(xlabel=column(name, is_text=False).title)
-        ax.set_xscale("log", base=2)
-        ax.xaxis.set_major_formatter("{x:.3g}")
+    budgets = audit.robust.first.facts.epsilons, audit.robust.kept_under_attack
+    for ax, epsilons in zip((left, right), budgets, strict=True):
+        budget_axis(ax, column(name, is_text=False).title, (scale * e for e in epsilons))
     legend(figure, [left, right])
     return figure

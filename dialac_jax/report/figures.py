@@ -1,7 +1,7 @@
 """What all figures share. Colours are Okabe and Ito's, which the colour-blind can tell apart."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ STYLE: Any = {
     "text.parse_math": False,  # A name with dollar signs stays text.
     "pdf.fonttype": 42,  # Publishers refuse Matplotlib's default, Type 3.
 }
-_MOST_POINTS = 2000
+_MOST_POINTS, _MOST_TICKS = 2000, 5
 
 
 class Drawing(NamedTuple):
@@ -61,6 +61,14 @@ def legend(figure: Figure, axes: Sequence[Any]) -> None:
 def error_bars(ax: Any, x: Sequence[Any], estimates: Sequence[Estimate], **style: Any) -> None:
     mean, low, high = np.array([estimate[:3] for estimate in estimates]).T
     ax.errorbar(x, mean, np.abs([mean - low, high - mean]), capsize=2, markersize=4, **style)
+
+
+def budget_axis(ax: Any, title: str, budgets: Iterable[float]) -> None:
+    """A logarithmic axis with its ticks at the budgets, and only as many as can be read."""
+    ticks = sorted(set(budgets))
+    ax.set_xscale("log", base=2)
+    ax.set(xlabel=title, xticks=ticks[:: math.ceil(len(ticks) / _MOST_TICKS) or 1])
+    ax.xaxis.set_major_formatter("{x:.3g}")
 
 
 def cloud(ax: Any, series: Series, colour: str, label: str) -> None:

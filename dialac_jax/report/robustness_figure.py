@@ -4,7 +4,17 @@ import itertools
 from typing import TYPE_CHECKING
 
 from dialac_jax.report.columns import column
-from dialac_jax.report.figures import BLUE, GREEN, GREY, ORANGE, Drawing, error_bars, legend, panels
+from dialac_jax.report.figures import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    Drawing,
+    budget_axis,
+    error_bars,
+    legend,
+    panels,
+)
 from dialac_jax.results.tables import rows_of
 
 if TYPE_CHECKING:
@@ -33,9 +43,8 @@ def robustness_figure(table: "pd.DataFrame") -> Drawing:
         for ax in axes[:2]:
             ax.axhline(clean["score"].mean, color=colour, linestyle=":", linewidth=1)
     for ax, title in zip(axes, _PANELS.values(), strict=True):
-        ax.set(xlabel=column(budget, is_text=False).title, ylabel=title)
-        ax.set_xscale("log", base=2)
-        ax.xaxis.set_major_formatter("{x:.3g}")
+        ax.set(ylabel=title)
+        budget_axis(ax, column(budget, is_text=False).title, filter(None, table[budget]))
     axes[1].sharey(axes[0])
     for ax in axes[2:]:
         ax.set_ylim(-0.03, 1.03)
