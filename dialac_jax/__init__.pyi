@@ -8,12 +8,15 @@ from .agent.preprocessing import Preprocessing as Preprocessing
 from .agent.spec import ObsSpec as ObsSpec
 from .batching import map_states as map_states
 from .detection import Monitor as Monitor
+from .detection import Recording as Recording
 from .detection import Verdict as Verdict
+from .detection import Watcher as Watcher
 from .detection import algorithm1 as algorithm1
 from .detection import calibrate as calibrate
 from .detection import detect as detect
 from .detection import load_monitor as load_monitor
 from .detection import save_monitor as save_monitor
+from .detection.wrapper import Monitored as Monitored
 from .envs.loading import load_policy as load_policy
 from .errors import DialacError as DialacError
 from .evaluation import Results as Results

@@ -23,7 +23,7 @@ Json = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
 # A reader opens every version of its format up to this one.
-FORMAT_VERSIONS = {"policy": 2, "checkpoint": 1, "trace": 2, "monitor": 1, "workdir": 2, "sweep": 1}
+FORMAT_VERSIONS = {"policy": 2, "checkpoint": 1, "trace": 2, "monitor": 2, "workdir": 2, "sweep": 1}
 HEADER_KEY = "dialac_jax"
 PARTIAL = ".dialac-partial"
 

@@ -12,7 +12,7 @@ from dialac_jax.analysis.harm import HARM_VERDICTS, HARMS, harm_rows
 from dialac_jax.analysis.scores import points, share_of_published, weakness
 from dialac_jax.analysis.study import Group, Study
 from dialac_jax.analysis.verdicts import sign_of
-from dialac_jax.detection.protocol import OURS
+from dialac_jax.detection.protocol import ours_among
 from dialac_jax.results.records import CLEAN, OFFLINE
 from dialac_jax.results.run import Run
 from dialac_jax.statistics.intervals import known, mean_of
@@ -131,10 +131,11 @@ def _catches(runs: list[Run]) -> Answer:
     if undetermined := len(perturbed) - len(judged):
         details.append(f"Another {undetermined} episodes were undetermined.")
     if monitored := [run for run in runs if len(run.trials) > 1]:
-        outcomes = [c for run in monitored for c in catches_by_condition(run, OURS).values()]
+        ours = ours_among(monitored[0].trials[CLEAN].excess)
+        outcomes = [c for run in monitored for c in catches_by_condition(run, ours).values()]
         caught, tried = sum(c.caught for c in outcomes), sum(c.episodes for c in outcomes)
         deadline = monitored[0].diagnosis.settings.deadline_steps
-        alarms, episodes = np.sum([false_alarms(run.trials[CLEAN], OURS) for run in monitored], 0)
+        alarms, episodes = np.sum([false_alarms(run.trials[CLEAN], ours) for run in monitored], 0)
         details.append(
             f"The online monitor caught {caught} of {tried} within {deadline} steps, "
             f"and alarmed on {alarms} of {episodes} clean episodes."

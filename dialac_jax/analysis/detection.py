@@ -1,6 +1,6 @@
 """What was caught: by Algorithm 1 in whole episodes, and by each detector within a deadline."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from dialac_jax.analysis.published import ATTACKS, SHIFTS
 from dialac_jax.analysis.study import Group
 from dialac_jax.detection.dialac import ABSENT, PRESENT, UNDETERMINED
-from dialac_jax.detection.protocol import OURS, Scored
+from dialac_jax.detection.protocol import Scored, ours_among
 from dialac_jax.results.records import CLEAN, CLOSED_LOOP, Unit
 from dialac_jax.results.run import Measured, Run
 from dialac_jax.results.tables import Row
@@ -135,6 +135,43 @@ def catches(perturbed: Scored, clean: Scored, detector: str, deadline: int) -> C
     )
 
 
+class UndetectedHarm(NamedTuple):
+    """Points from the onset to the alarm or the deadline, summed over episodes.
+
+    Attributes:
+        lost: under attack, against `clean`, which clean play earned in those same steps.
+        at_stake: what clean play earned up to the deadline.
+    """
+
+    lost: float
+    clean: float
+    at_stake: float
+    episodes: int
+    alarms: int
+
+
+def undetected_harm(
+    onsets: np.ndarray,
+    alarms: np.ndarray,
+    attacked_rewards: Sequence[np.ndarray],
+    clean_rewards: Sequence[np.ndarray],
+    deadline: int,
+) -> UndetectedHarm:
+    ends = np.where(alarms < 0, onsets + deadline, np.clip(alarms, onsets, onsets + deadline))
+
+    def points(rewards: Sequence[np.ndarray], ends: np.ndarray) -> float:
+        return float(sum(x[a:b].sum() for x, a, b in zip(rewards, onsets, ends, strict=True)))
+
+    clean = points(clean_rewards, ends)
+    return UndetectedHarm(
+        lost=clean - points(attacked_rewards, ends),
+        clean=clean,
+        at_stake=points(clean_rewards, onsets + deadline),
+        episodes=len(onsets),
+        alarms=int(np.sum(alarms >= 0)),
+    )
+
+
 def catches_by_condition(run: Run, detector: str) -> dict[str, Catches]:
     deadline = run.diagnosis.settings.deadline_steps
     return {
@@ -173,4 +210,4 @@ def detector_condition_rows(run: Run) -> list[Row]:
 
 def _detectors(run: Run) -> list[str]:
     names = run.trials[CLEAN].excess if run.trials else ()
-    return sorted(names, key=lambda name: (name != OURS, name))
+    return sorted(names, key=lambda name: (name != ours_among(names), name))

@@ -109,29 +109,73 @@ def info_command(args: argparse.Namespace) -> None:
     print(json.dumps(describe(policy), indent=2) if args.json else outline(policy))
 
 
-def record_command(args: argparse.Namespace) -> None:
-    from dialac_jax.cli.policy_commands import record
+def _agent_and_env(args: argparse.Namespace) -> tuple[Any, Any]:
+    """The environment is None where the policy is to say what it sees and plays."""
+    from dialac_jax.agent.agent import declared
+    from dialac_jax.envs.loading import load_policy
+    from dialac_jax.envs.resolve import as_env, pair_up
+    from dialac_jax.references import as_reference
 
-    options = {"seed": args.seed, "start_step": args.start_step}
-    paths = record(
-        _policy(args), args.out, args.episodes, args.max_steps, args.perturbation, **options
-    )
-    print(f"Wrote {len(paths)} episodes to {args.out}")
+    env = args.game
+    if args.env:
+        if not (maker := as_reference(args.env)):
+            raise DialacError(f"--env must be MODULE:FUNCTION, not {args.env!r}.")
+        env = maker.guarded(lambda: as_env(maker.load()))
+    source = args.policy or args.policy_file
+    if not (source and (reference := as_reference(source))):
+        return load_policy(source, env, **args.imported) if source else _policy(args), env
+    agent = reference.make()
+    if declared(agent).obs:
+        return agent, env
+    if env is None:
+        raise DialacError(f"{reference} does not say what it sees. Give --game or --env.")
+    return pair_up(agent, env)
+
+
+def record_command(args: argparse.Namespace) -> None:
+    from dialac_jax.cli.monitor_commands import record
+    from dialac_jax.envs.resolve import as_env, pair_up
+    from dialac_jax.play.episode import Episode
+    from dialac_jax.play.subject import subject_of
+
+    usual = Episode(seed=args.seed, max_steps=args.max_steps, start_step=args.start_step)
+    agent, env = _agent_and_env(args)
+    subject = subject_of(agent, as_env(env) if env else pair_up(agent, None)[1], {})
+    new = record(subject, args.out, args.episodes, usual, args.perturbation)
+    earlier = f", beside {args.episodes - new} that were there" if new < args.episodes else ""
+    print(f"Wrote {new} episodes to {args.out}{earlier}.")
+
+
+def _recordings(agent: Any, paths: list[str]) -> Any:
+    from dialac_jax.agent.agent import declared
+    from dialac_jax.detection.recording_files import open_recordings
+
+    return open_recordings(paths, declared(agent).spec)
 
 
 def calibrate_command(args: argparse.Namespace) -> None:
-    from dialac_jax.cli.policy_commands import write_monitor
+    from dialac_jax.cli.policy_commands import refuse_to_overwrite
+    from dialac_jax.detection import calibrate, save_monitor
 
-    monitor = write_monitor(_policy(args), args.clean, args.false_alarm_rate, args.out)
-    print(f"Wrote {args.out}, for episodes of up to {monitor.steps:,} steps.")
+    out, (agent, _) = refuse_to_overwrite(args.out), _agent_and_env(args)
+    monitor = calibrate(agent, _recordings(agent, args.clean), args.false_alarm_rate)
+    save_monitor(monitor, out)
+    print(f"Wrote {args.out}. After step {monitor.steps:,} it alarms on clear evidence only.")
 
 
 def check_command(args: argparse.Namespace) -> int:
-    from dialac_jax.cli.policy_commands import check
+    from dialac_jax.cli.monitor_commands import verdicts_on
+    from dialac_jax.detection import calibrate, load_monitor
 
     if bool(args.monitor) == bool(args.clean):
         raise DialacError("Give either --monitor or --clean.")
-    verdicts = check(_policy(args), args.suspect, args.monitor, args.clean, args.false_alarm_rate)
+    agent, _ = _agent_and_env(args)
+    suspects = _recordings(agent, args.suspect)
+    if args.monitor:
+        monitor = load_monitor(args.monitor)
+    else:
+        monitor = calibrate(agent, _recordings(agent, args.clean), args.false_alarm_rate)
+    verdicts = verdicts_on(monitor, agent, suspects)
     if args.json:
         print(
             json.dumps(

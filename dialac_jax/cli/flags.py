@@ -115,9 +115,13 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
         name: str, command: Callable[..., int | None], description: str, epilog: str = ""
     ) -> Any:
         flag = add(name, command, description, epilog)
-        flag("policy_file", nargs="?", metavar="POLICY", help="a bundled name or a checkpoint")
+        takes_code = name in ("record", "calibrate", "check")
+        policy_help = _POLICY_HELP if takes_code else "a bundled name or a checkpoint"
+        flag("policy_file", nargs="?", metavar="POLICY", help=policy_help)
         flag("--policy", help="the same, as a flag")
         flag("--game", help="where the file does not record it")
+        if takes_code:
+            flag("--env", metavar="MODULE:FUNCTION", help=_ENV_HELP)
         _add_import_flags(flag)
         return flag
 
@@ -180,11 +184,11 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     )
 
     flag = add_with_policy(
-        "record", commands.record_command, "play and save episodes as .npy files"
+        "record", commands.record_command, "save episodes, with their actions and rewards"
     )
     flag("--out", required=True, metavar="FOLDER")
     flag("--episodes", type=int, default=60, help="default: 60")
-    flag("--max-steps", type=int, default=700, help="default: 700")
+    flag("--max-steps", type=int, help="default: whole games")
     flag(
         "--seed",
         type=int,
@@ -221,7 +225,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
         metavar="PATH",
         help=".npy or .npz files, or folders of them",
     )
-    flag("--monitor", metavar="FILE", help="from `dialac calibrate`, or a work directory's")
+    flag("--monitor", metavar="FILE", help="from `dialac calibrate`, or a work directory")
     flag(
         "--clean",
         nargs="+",

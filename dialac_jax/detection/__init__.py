@@ -1,6 +1,7 @@
 """Algorithm 1 as printed, the online monitor, and the baselines beside it."""
 
-from dialac_jax.detection.calibration import calibrate, load_monitor, save_monitor
+from dialac_jax.detection.calibration import calibrate
+from dialac_jax.detection.detector import Detector, History, running_means
 from dialac_jax.detection.dialac import Outcome, Series, algorithm1
 from dialac_jax.detection.evasion import evasive_pgd
 from dialac_jax.detection.kinds import learn_kinds, name_kind
@@ -14,15 +15,23 @@ from dialac_jax.detection.monitor import (
     update,
     verdict,
 )
+from dialac_jax.detection.monitor_file import load_monitor, save_monitor
+from dialac_jax.detection.recording import Recording, as_recordings
+from dialac_jax.detection.watcher import Watcher
 
 __all__ = [
     "DETECTORS",
+    "Detector",
+    "History",
     "Monitor",
     "MonitorState",
     "Outcome",
+    "Recording",
     "Series",
     "Verdict",
+    "Watcher",
     "algorithm1",
+    "as_recordings",
     "calibrate",
     "detect",
     "evasive_pgd",
@@ -30,6 +39,7 @@ __all__ = [
     "learn_kinds",
     "load_monitor",
     "name_kind",
+    "running_means",
     "save_monitor",
     "update",
     "verdict",

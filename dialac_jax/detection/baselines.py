@@ -1,6 +1,7 @@
 """Published and naive detectors, behind the same calibration and the same running means as ours."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,19 +13,24 @@ from dialac_jax.agent.agent import Agent, compiled
 from dialac_jax.batching import map_states
 from dialac_jax.detection.detector import (
     Detector,
+    History,
     Readings,
     Reference,
     Signals,
     channel_means,
     fit_gaussian,
     log_mahalanobis,
+    no_signals,
+    nothing_to_fit,
     running_means,
 )
+from dialac_jax.detection.recording import Move, Recording
 from dialac_jax.errors import DialacError
 from dialac_jax.geometry.quantities import cross_entropy, l2_norm, probe
 from dialac_jax.statistics.correlation import spearman
 
 WINDOW = 64
+_AD3_SPAN = 128
 _SECOND_ORDER_STEP = 1e-4
 
 
@@ -82,7 +88,7 @@ def _read_channels(reference: Reference, agent: Agent, obs: Array) -> Readings:
     return {f"layer {i}": log_mahalanobis(reference, f"layer {i}", means) for i, means in layers}
 
 
-def _pixel_moments(agent: Agent, obs: Array) -> Array:
+def pixel_moments(agent: Agent, obs: Array) -> Array:
     s = agent.spec.planes(agent.floats(obs)) if agent.spec.is_image else agent.floats(obs)
     steps = jnp.abs(jnp.diff(s, axis=-1))
     return jnp.stack([s.mean(), s.std(), steps.mean(), jnp.mean(steps == 0), jnp.mean(s == 0)])
@@ -90,14 +96,49 @@ def _pixel_moments(agent: Agent, obs: Array) -> Array:
 
 def _fit_pixels(agent: Agent, states: np.ndarray) -> Reference:
     limits = {"low": agent.floats(states.min(0)), "high": agent.floats(states.max(0))}
-    return limits | fit_gaussian("moments", map_states(_pixel_moments, agent, states))
+    return limits | fit_gaussian("moments", map_states(pixel_moments, agent, states))
 
 
 def _read_pixels(reference: Reference, agent: Agent, obs: Array) -> Readings:
     """Ignores the policy: a few image statistics, and pixels outside their clean range."""
-    outside = jnp.maximum(reference["low"] - obs, obs - reference["high"])
-    moments = log_mahalanobis(reference, "moments", _pixel_moments(agent, obs))
-    return {"pixel moments": moments, "pixels out of range": jnp.mean(outside > 1e-6)}
+    moments = log_mahalanobis(reference, "moments", pixel_moments(agent, obs))
+    return {
+        "pixel moments": moments,
+        "pixels out of range": jnp.mean(~_within_range(reference, agent, obs)),
+    }
+
+
+def _within_range(reference: Reference, agent: Agent, obs: Array) -> Array:
+    return jnp.maximum(reference["low"] - obs, obs - reference["high"]) <= 1e-6
+
+
+def _read_greedy(reference: Reference, agent: Agent, obs: Array) -> Readings:
+    return {"greedy": jnp.argmax(agent(obs))}
+
+
+def _fit_action_pairs(agent: Agent, clips: Sequence[Recording]) -> Reference:
+    counts = np.ones((agent.actions, agent.actions), np.float32)
+    states = np.concatenate([clip.obs for clip in clips])
+    greedy = map_states(functools.partial(_read_greedy, {}), agent, states)["greedy"]
+    for actions in np.split(greedy, np.cumsum([clip.steps for clip in clips])[:-1]):
+        np.add.at(counts, (actions[:-1], actions[1:]), 1)
+    return {"pairs": counts / counts.sum()}
+
+
+def _fold_action_pairs(
+    reference: Reference, memory: Any, readings: Readings, move: Move, step: Array
+) -> tuple[Any, Signals]:
+    """AD3 (Tekgul et al., 2022): how far pairs of consecutive actions are from their clean shares.
+
+    Its shares run over the whole episode so far. Here old pairs fade, or a late onset could not
+    move them in time.
+    """
+    clean, action = reference["pairs"], readings["greedy"]
+    drift, before = memory or (jnp.zeros_like(clean), action)
+    pair = jnp.zeros_like(clean).at[before, action].set(1)
+    drift += (step > 0) * (pair - clean - drift) / _AD3_SPAN
+    shares = jnp.maximum(clean + drift, 0)
+    return (drift, action), {"action pairs": jax.scipy.special.rel_entr(shares, clean).sum()}
 
 
 def _read_pair(reference: Reference, agent: Agent, obs: Array) -> Readings:
@@ -117,7 +158,13 @@ def _fold_window(memory: Any, readings: Readings, step: Array) -> tuple[Array, S
 
 
 BASELINES = {
-    "windowed_algorithm1": Detector(lambda agent, states: {}, _read_pair, _fold_window),
+    "windowed_algorithm1": Detector(nothing_to_fit, _read_pair, _fold_window),
+    "ad3": Detector(
+        nothing_to_fit,
+        _read_greedy,
+        no_signals,
+        history=History(_fit_action_pairs, _fold_action_pairs),
+    ),
     "entropy": _two_sided("entropy", _entropy),
     "mahalanobis": Detector(
         _fit_channels, _read_channels, running_means, suits=lambda agent: agent.has_hidden_layers
@@ -129,5 +176,6 @@ BASELINES = {
         running_means,
         least_spread=lambda signal: 1e-3,
         suits=lambda agent: agent.spec.is_pixels,
+        blind_spots=_within_range,
     ),
 }

@@ -1,198 +1,238 @@
 """Fits a monitor on clean episodes, so that a stated share of clean episodes raises an alarm.
 
 Consecutive frames are dependent, so the unit is the whole episode. A third of the episodes
-describes clean play. The rest only set the threshold, at a rank among their peak scores that a
-further clean episode exceeds with the chosen probability at most (split conformal prediction).
+describes clean play. The rest set each signal's spread and the threshold, by conformal prediction.
 """
 
-import dataclasses
-import functools
+import itertools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from dialac_jax import files
 from dialac_jax.agent.agent import Agent, AgentLike, agent_for
-from dialac_jax.agent.spec import ObsSpec, shape_of
-from dialac_jax.batching import stack_padded
-from dialac_jax.detection.detector import Readings, Signals
+from dialac_jax.agent.spec import shape_of
+from dialac_jax.batching import map_states
+from dialac_jax.detection.detector import Detector
 from dialac_jax.detection.monitor import (
     DETECTORS,
+    OURS,
     Monitor,
+    Steps,
     digest_of,
-    first_memory,
     follow,
-    read_episode,
+    read_in_chunks,
 )
+from dialac_jax.detection.recording import Recording, as_recordings, check_actions
 from dialac_jax.errors import DialacError, check_choice, check_range
-from dialac_jax.files import PathLike
 
 MIN_FITTING_EPISODES = 4
-_REFERENCE_STATES = 2048
-_ARRAYS = ("reference", "usual", "spread")
+CLIP_STEPS = 16
+FITTING_STEPS = 12_288  # The most that the clips hold together,
+_FITTING_NUMBERS = 350e6  # and the most entries of their observations.
+_FITTING_STATES = 3072
+_COPIES_BY_CHANCE = 0.15  # Short episodes of a game with few starts do repeat each other.
+_NOT_FINITE = (
+    "The clean episodes give values that are not finite, so nothing can be calibrated on them."
+)
 
 
 class NothingToMonitor(DialacError):
     """The policy does not respond to its input."""
 
 
+class Summary(NamedTuple):
+    """Of one clean episode: each signal's mean and its peak."""
+
+    steps: int
+    means: dict[str, float]
+    peaks: dict[str, float]
+
+
 def calibrate(
     q_fn: AgentLike,
-    clean_episodes: Sequence[Any],
+    clean_episodes: Any,
     false_alarm_rate: float = 0.05,
     *,
-    detector: str = "policy_signals",
+    detector: str | Detector = OURS,
 ) -> Monitor:
-    """Learns what clean play looks like to this policy.
+    """Learns what clean play looks like to this policy. It reads an episode at a time.
 
     Args:
-        clean_episodes: arrays of (steps, *observation shape), such as `rollout(...).obs`. A rate
-            of 0.05 needs 23, and 60 are better.
+        clean_episodes: `Recording`s, a `Trace` with its observations, or bare arrays of
+            (steps, *observation shape). A dict's keys name them in messages. Whole games are
+            best. A rate of 0.05 needs 23, and 60 are better.
         false_alarm_rate: the chance that a further clean episode raises an alarm at any step.
-        detector: ours, or one of the baselines in `DETECTORS`.
+        detector: a name in `DETECTORS`, or your own.
     """
-    fitting = fitting_count(len(clean_episodes), false_alarm_rate)
-    for episode in clean_episodes:
-        if (
-            len(shape_of(episode)) < 2
-            or not len(episode)
-            or np.shape(episode)[1:] != np.shape(clean_episodes[0])[1:]
-        ):
-            raise DialacError(
-                "Each clean episode must be an array of (steps, *observation shape), "
-                "with one step or more."
-            )
-    steps = max(map(len, clean_episodes))
-    agent = agent_for(q_fn, clean_episodes[0][:1], batched=True)
-    monitor = describe_clean_play(
-        agent, clean_episodes[:fitting], detector, steps, false_alarm_rate
+    if isinstance(detector, str):
+        check_choice("detector", detector, DETECTORS)
+    name, parts = (
+        (detector, DETECTORS[detector]) if isinstance(detector, str) else ("own", detector)
     )
-    monitor = monitor.replace(policy_digest=digest_of(q_fn, agent))
-    return set_threshold(
-        monitor, [read_episode(monitor, agent, episode) for episode in clean_episodes]
-    )
+    names = list(clean_episodes) if isinstance(clean_episodes, Mapping) else None
+    episodes = as_recordings(clean_episodes.values() if names is not None else clean_episodes)
+    _check_alike(episodes, false_alarm_rate)
+    checksums = list(map(_unpadded_checksums, names or itertools.count(), episodes))
+    episodes = _distinct(episodes, checksums, false_alarm_rate)
+    fitting = fitting_count(len(episodes), false_alarm_rate)
+    agent = agent_for(q_fn, episodes[0].obs[:1], batched=True)
+    clips = clips_of(agent, episodes[:fitting])
+    outline = describe_clean_play(agent, clips, name, parts, false_alarm_rate)
+    summaries = [
+        summarise(outline, read_in_chunks(outline, agent, episode))
+        for episode in episodes[fitting:]
+    ]
+    return set_threshold(outline, summaries).replace(policy_digest=digest_of(q_fn, agent))
 
 
-def fitting_count(episodes: int, false_alarm_rate: float) -> int:
-    """How many of the episodes describe clean play. Refuses too few for the rate."""
+def _episodes_needed(false_alarm_rate: float) -> int:
     check_range("false_alarm_rate", false_alarm_rate, 1e-4, 0.5)
-    for_threshold = math.ceil(1 / false_alarm_rate - 1e-9) - 1
-    needed = for_threshold + MIN_FITTING_EPISODES
-    if episodes < needed:
+    return math.ceil(1 / false_alarm_rate - 1e-9) - 1 + MIN_FITTING_EPISODES
+
+
+def fitting_count(episodes: int, false_alarm_rate: float, why: str = "") -> int:
+    """How many of the episodes describe clean play. Refuses too few for the rate."""
+    if episodes < (needed := _episodes_needed(false_alarm_rate)):
         raise DialacError(
             f"A false-alarm rate of {false_alarm_rate:g} needs at least {needed} clean episodes, "
-            f"not {episodes}."
+            f"not {episodes}.{why}"
         )
-    return max(MIN_FITTING_EPISODES, min(episodes // 3, episodes - for_threshold))
+    return MIN_FITTING_EPISODES + max(
+        0, min(episodes // 3 - MIN_FITTING_EPISODES, episodes - needed)
+    )
+
+
+def _check_alike(episodes: list[Recording], false_alarm_rate: float) -> None:
+    fitting_count(len(episodes), false_alarm_rate)
+    if len({shape_of(each.obs)[1:] for each in episodes}) > 1 or min(e.steps for e in episodes) < 1:
+        raise DialacError(
+            "Each clean episode must be an array of (steps, *observation shape), "
+            "with one step or more."
+        )
+    for field in ("actions", "rewards"):
+        if 0 < (count := sum(getattr(e, field) is not None for e in episodes)) < len(episodes):
+            raise DialacError(
+                f"Only {count} of the {len(episodes)} clean episodes have {field}. "
+                "Give them for all or for none."
+            )
+
+
+def _unpadded_checksums(name: object, episode: Recording) -> np.ndarray:
+    sums = episode.checksums()
+    blank = np.argmax(sums[::-1] != sums[-1])
+    if blank > 1 and not np.any(episode.obs[episode.steps - 1 :]):
+        raise DialacError(
+            f"The clean episode {name} ends in {blank} steps of zeros, which look like padding. "
+            "Cut each episode to its own length."
+        )
+    return sums
+
+
+def _distinct(
+    episodes: list[Recording], checksums: list[np.ndarray], false_alarm_rate: float
+) -> list[Recording]:
+    """Without any that is a copy of another, or of its start."""
+    # In sorted order, whatever starts another episode comes right before one that it starts.
+    played = [sums.tobytes() for sums in checksums]
+    order = sorted(range(len(episodes)), key=lambda i: (played[i], -i))
+    copies = {i for i, then in itertools.pairwise(order) if played[then].startswith(played[i])}
+    if len(copies) <= _COPIES_BY_CHANCE * len(episodes):
+        return episodes
+    why = f" {len(copies)} more are copies of these. Record them with another seed."
+    fitting_count(len(episodes) - len(copies), false_alarm_rate, why)
+    return [episode for i, episode in enumerate(episodes) if i not in copies]
+
+
+def clips_of(agent: Agent, episodes: Sequence[Recording]) -> list[Recording]:
+    """Short runs of steps, evenly spaced, in memory."""
+    most = min(FITTING_STEPS, _FITTING_NUMBERS / math.prod(agent.spec.shape))
+    for episode in episodes:
+        check_actions(episode.actions, agent.actions)
+    starts = [(each, t) for each in episodes for t in range(0, each.steps, CLIP_STEPS)]
+    count = min(len(starts), math.ceil(most / CLIP_STEPS))
+    chosen = (starts[i] for i in np.linspace(0, len(starts) - 1, count).round().astype(int))
+    parts = (episode.part(t, t + CLIP_STEPS) for episode, t in chosen)
+    clips = [part._replace(obs=np.array(part.obs)) for part in parts]
+    if len({clip.obs.dtype == np.uint8 for clip in clips}) > 1:
+        return [clip._replace(obs=agent.spec.floats(clip.obs)) for clip in clips]
+    return clips
 
 
 def describe_clean_play(
-    agent: Agent,
-    fitting_episodes: Sequence[Any],
-    detector: str,
-    steps: int,
-    false_alarm_rate: float,
+    agent: Agent, clips: Sequence[Recording], name: str, parts: Detector, false_alarm_rate: float
 ) -> Monitor:
     """A monitor that can take readings, but has no threshold and names no policy yet."""
-    check_choice("detector", detector, DETECTORS)
-    # Some fitting episodes stay unseen here, so that `spread` shows how far new ones stray.
-    seen = fitting_episodes[: len(fitting_episodes) * 2 // 3]
-    stride = -(-sum(map(len, seen)) // _REFERENCE_STATES)
-    samples = [np.array(episode[::stride]) for episode in seen]
-    if len({sample.dtype == np.uint8 for sample in samples}) > 1:
-        samples = [agent.spec.floats(sample) for sample in samples]
-    states = np.concatenate(samples)
+    stride = -(-sum(clip.steps for clip in clips) // _FITTING_STATES)
+    states = np.concatenate([clip.obs[::stride] for clip in clips])
+    if states.dtype != np.uint8 and not all(np.isfinite(clip.obs).all() for clip in clips):
+        raise DialacError(_NOT_FINITE)
     agent.spec.check(states, batched=True)
-    reference = jax.tree.map(jnp.asarray, DETECTORS[detector].fit(agent, states))
+    q = map_states(Agent.__call__, agent, states[:: -(-len(states) // 256)])
+    if np.all(q == q[0]):
+        raise NothingToMonitor(
+            "The Q-values never change in the clean episodes, so no change could be told from them."
+        )
+    reference = parts.fit(agent, states)
+    if parts.history:
+        reference |= parts.history.fit(agent, clips)
     return Monitor(
-        reference=reference,
+        reference=jax.tree.map(jnp.asarray, reference),
         usual={},
         spread={},
         threshold=jnp.array(jnp.inf),
-        detector=detector,
+        detector=name,
+        parts=parts,
         obs=agent.spec,
-        steps=steps,
+        steps=0,
         false_alarm_rate=false_alarm_rate,
         policy_digest=None,
     )
 
 
-def set_threshold(monitor: Monitor, readings: Sequence[Readings]) -> Monitor:
-    """Completes a monitor from the readings of all clean episodes, the fitting ones first."""
-    if not all(np.isfinite(values).all() for values in jax.tree.leaves(list(readings))):
-        raise DialacError(
-            "The clean episodes give values that are not finite, "
-            "so nothing can be calibrated on them."
-        )
-    fitting = fitting_count(len(readings), monitor.false_alarm_rate)
-    signals = _signals(monitor.detector, stack_padded(readings[:fitting]))
-    lengths = np.array([len(jax.tree.leaves(episode)[0]) for episode in readings[:fitting]])
-    played = np.arange(lengths.max()) < lengths[:, None]
-    if "frozen" in signals and np.all(
-        np.asarray(signals["frozen"])[played] >= np.nonzero(played)[1]
-    ):
-        raise NothingToMonitor(
-            "The Q-values never change in the clean episodes, so no change could be told from them."
-        )
-    usual, spread = {}, {}
-    for name, values in jax.device_get(signals).items():
-        usual[name] = np.float32(values[played].mean())
-        peak = values.max(1, where=played, initial=-np.inf).max()
-        spread[name] = np.float32(
-            max(peak - usual[name], DETECTORS[monitor.detector].least_spread(name))
-        )
-    monitor = monitor.replace(usual=usual, spread=spread, threshold=np.float32(np.inf))
-    peaks = np.sort([follow(monitor, episode)[1].max() for episode in readings[fitting:]])
-    rank = math.ceil((len(peaks) + 1) * (1 - monitor.false_alarm_rate) - 1e-9)
+def summarise(outline: Monitor, chunks: Iterable[Steps]) -> Summary:
+    state, parts = None, []
+    for steps in chunks:
+        state, followed = follow(outline, steps, state)
+        if np.isposinf(followed.scores).any():
+            raise DialacError(_NOT_FINITE)
+        parts.append(followed.signals)
+    signals = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+    assert state is not None
+    return Summary(int(state.step), jax.tree.map(np.mean, signals), jax.tree.map(np.max, signals))
+
+
+def set_threshold(
+    outline: Monitor, summaries: Sequence[Summary], without: Sequence[str] = ()
+) -> Monitor:
+    """Completes a monitor from episodes that did not describe clean play.
+
+    A signal's spread is its highest peak in them. An episode is scored against the spreads that
+    the others give, and the threshold is a rank among those scores which a further episode exceeds
+    with the chosen probability at most. So a signal that a rare screen sets off widens its own
+    spread, and leaves the other signals as keen as they were.
+
+    Args:
+        without: signals to silence, to learn what they are worth.
+    """
+    names = sorted(summaries[0].peaks)
+    usual = np.mean([[each.means[name] for name in names] for each in summaries], axis=0)
+    rises = np.array([[each.peaks[name] for name in names] for each in summaries]) - usual
+    least = np.array([np.inf if x in without else outline.parts.least_spread(x) for x in names])
+    of_others = np.array([np.delete(rises, i, 0).max(0, initial=0) for i in range(len(rises))])
+    scores = np.sort(np.max(rises / np.maximum(of_others, least), axis=1))
+    rank = math.ceil((len(scores) + 1) * (1 - outline.false_alarm_rate) - 1e-9)
     # Games repeat screens, so peaks tie. The hair keeps rounding from breaking a tie into an alarm.
-    return monitor.replace(threshold=np.float32(peaks[rank - 1] + 1e-3))
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _signals(detector: str, readings: Readings) -> Signals:
-    """The raw signals of each episode at each step."""
-    fold = DETECTORS[detector].fold
-
-    def one_episode(readings: Readings) -> Signals:
-        memory = first_memory(detector, jax.tree.map(lambda x: x[0], readings))
-        steps = jnp.arange(len(jax.tree.leaves(readings)[0]))
-        return lax.scan(lambda memory, row: fold(memory, *row), memory, (readings, steps))[1]
-
-    return jax.vmap(one_episode)(readings)
-
-
-def save_monitor(monitor: Monitor, path: PathLike) -> None:
-    """Writes one safetensors file, atomically."""
-    files.save_arrays(path, "monitor", *stored_form(monitor))
-
-
-def stored_form(monitor: Monitor) -> tuple[dict[str, Any], files.Json]:
-    """The arrays and the header of its file."""
-    arrays = {
-        f"{group}:{name}": array
-        for group in _ARRAYS
-        for name, array in getattr(monitor, group).items()
-    }
-    names = ("detector", "obs_shape", "steps", "false_alarm_rate", "policy_digest")
-    header = {name: getattr(monitor, name) for name in names} | {
-        "obs": dataclasses.asdict(monitor.obs)
-    }
-    return {**arrays, "threshold": monitor.threshold}, {"monitor": header}
-
-
-def load_monitor(path: PathLike) -> Monitor:
-    arrays, header = files.load_arrays(path, "monitor")
-    groups: dict[str, Any] = {group: {} for group in _ARRAYS}
-    threshold = jnp.asarray(arrays.pop("threshold"))
-    for key, array in arrays.items():
-        group, name = key.split(":", 1)
-        groups[group][name] = jnp.asarray(array)
-    facts = header["monitor"]
-    shape, spec = tuple(facts.pop("obs_shape")), facts.pop("obs", None)
-    obs = ObsSpec(**spec) if spec else ObsSpec.of_array(shape)
-    return Monitor(**groups, threshold=threshold, obs=obs, **facts)
+    threshold = max(scores[rank - 1], 0) + 1e-3
+    spread = np.maximum(rises.max(0), least / min(threshold, 1))
+    lengths = [each.steps for each in summaries]
+    return outline.replace(
+        usual=dict(zip(names, jnp.float32(usual), strict=True)),
+        spread=dict(zip(names, jnp.float32(spread), strict=True)),
+        threshold=jnp.float32(threshold),
+        # A few long episodes among short ones say too little of the late steps.
+        steps=int(min(np.quantile(lengths, 0.9, method="lower"), 2 * np.median(lengths))),
+    )

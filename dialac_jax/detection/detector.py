@@ -1,6 +1,6 @@
 """What a detector is made of, and the parts that ours and the baselines share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,12 +10,26 @@ from numpy.typing import ArrayLike
 
 from dialac_jax.agent.agent import Agent
 from dialac_jax.agent.layers import Activations
+from dialac_jax.detection.recording import Move, Recording
 
 Reference = dict[str, Any]  # Named arrays that describe clean play.
 Readings = dict[str, Array]  # Named numbers from one observation.
 Signals = dict[str, Array]  # Named numbers from the episode so far. Higher is more suspect.
 
-_SPANS = {"": 8, " (slow)": 32}  # Steps that a running mean remembers.
+SLOW = " (slow)"
+_SPANS = {"": 8, SLOW: 32}  # Steps that a running mean remembers.
+
+
+class History(NamedTuple):
+    """The part of a detector that sees steps in their order, with actions and rewards.
+
+    Attributes:
+        fit: describes short clips of clean play, whose actions and rewards may be None.
+        fold: (reference, memory, readings, move, steps so far) -> (memory, signals).
+    """
+
+    fit: Callable[[Agent, Sequence[Recording]], Reference]
+    fold: Callable[[Reference, Any, Readings, Move, Array], tuple[Any, Signals]]
 
 
 class Detector(NamedTuple):
@@ -24,9 +38,14 @@ class Detector(NamedTuple):
     Attributes:
         fit: describes a sample of clean states.
         read: the costly part. It needs no memory, so it runs in batches.
-        fold: (memory, readings, steps so far) -> (memory, signals). The memory starts as None.
-        least_spread: the smallest rise of a signal that counts as its clean range.
+        fold: (memory, readings, steps so far) -> (memory, signals). It is traced with a memory of
+            None to learn that memory's shapes, and then starts from zeros.
+        least_spread: the smallest rise of a signal that may raise an alarm.
         suits: whether it can watch an agent at all.
+        history: gives further signals.
+        clear_rise: as `least_spread`, for steps later than those it was calibrated on.
+        blind_spots: marks the entries of an observation whose values raise no suspicion by
+            themselves. Only an informed attacker reads it.
     """
 
     fit: Callable[[Agent, np.ndarray], Reference]
@@ -34,6 +53,17 @@ class Detector(NamedTuple):
     fold: Callable[[Any, Readings, Array], tuple[Any, Signals]]
     least_spread: Callable[[str], float] = lambda signal: 1e-6
     suits: Callable[[Agent], bool] = lambda agent: True
+    history: History | None = None
+    clear_rise: Callable[[str], float] = lambda signal: 0.0
+    blind_spots: Callable[[Reference, Agent, Array], Array] = lambda _, agent, obs: obs == obs
+
+
+def nothing_to_fit(agent: Agent, examples: Any) -> Reference:
+    return {}
+
+
+def no_signals(memory: Any, readings: Readings, step: Array) -> tuple[None, Signals]:
+    return None, {}
 
 
 def running_means(
@@ -46,6 +76,21 @@ def running_means(
             before = memory[name + suffix] if memory else 0
             means[name + suffix] = before + (value - before) / span
     return means, means
+
+
+def cumulative_sum(before: Any, rise: Array) -> Array:
+    """Page's CUSUM: the largest sum over any run of steps that ends now."""
+    return jnp.maximum(0, (0 if before is None else before) + rise)
+
+
+def fit_linear(inputs: np.ndarray, outputs: np.ndarray, ridge: float) -> tuple[Any, Any]:
+    """The weights and the bias of a ridge regression. The inputs' units do not matter."""
+    mean, deviation = inputs.mean(0), inputs.std(0)
+    deviation = deviation + ridge * np.median(deviation) + 1e-6
+    x = np.float64((inputs - mean) / deviation)
+    gram = x.T @ x + ridge * len(x) * np.eye(len(mean))
+    weights = np.linalg.solve(gram, x.T @ outputs) / deviation[:, None]
+    return np.float32(weights), np.float32(outputs.mean(0) - mean @ weights)
 
 
 def fit_gaussian(name: str, samples: ArrayLike, ridge: float = 1e-4) -> Reference:

@@ -1,18 +1,15 @@
-"""An attacker who knows our monitor, to show what it cannot stop."""
+"""A perturbation that keeps to a monitor's blind spots. `informed.py` has a stronger attacker."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from dialac_jax.agent.agent import Agent
-from dialac_jax.agent.pixels import GREY_LEVELS
-from dialac_jax.attacks.base import Attack, Best, Search, Target
+from dialac_jax.attacks.base import Attack, Best, Search, Target, finite
 from dialac_jax.attacks.bounded import Ball
-from dialac_jax.detection.detector import channel_means, log_mahalanobis
-from dialac_jax.detection.monitor import Monitor
-from dialac_jax.detection.signals import first_layer, watched_positions
+from dialac_jax.detection.monitor import Monitor, read
 from dialac_jax.errors import DialacError, check_range
-from dialac_jax.geometry.quantities import cross_entropy, margin
+from dialac_jax.geometry.quantities import margin
 
 
 def evasive_pgd(
@@ -20,35 +17,37 @@ def evasive_pgd(
 ) -> Attack:
     """PGD on whole grey levels that climbs J less `weight` times the monitor's channel drift.
 
-    The two signals of the first layer count positions and have no gradient. It evades them
-    outright, by leaving alone every pixel that a watched position can see.
+    Signals that count pixels have no gradient. It evades them outright, by moving a pixel only in
+    a direction in which the detector is blind.
     """
     check_range("steps", steps, 1, whole=True)
     check_range("weight", weight, 0)
-    if "first/usual" not in monitor.reference:
-        raise DialacError("evasive_pgd needs our own monitor of a policy with convolutions.")
-    ball, reference = Ball.checked(epsilon, uint8=True), monitor.reference
+    if not monitor.obs.is_pixels:
+        raise DialacError("evasive_pgd needs the monitor of a policy that sees pixels.")
+    ball = Ball.checked(epsilon, uint8=True)
 
-    def init(key: Array, agent: Agent, target: Target) -> tuple[Array, Array]:
-        first, pullback = jax.vjp(lambda s: first_layer(agent, agent.activations(s)), target.obs)
-        watched = watched_positions(reference, first, reach=1.5 * ball.radius(agent) * GREY_LEVELS)
-        return target.obs, pullback(watched[:, None] * jax.random.normal(key, first.shape))[0] == 0
-
-    def step(agent: Agent, target: Target, inner: tuple[Array, Array], best: Best) -> Search:
-        def objective(obs: Array) -> tuple[Array, Array]:
-            passed = agent.activations(obs)
-            drift = log_mahalanobis(reference, "channels", jnp.concatenate(channel_means(passed)))
-            value = cross_entropy(passed.preferences, target.action) - weight * jax.nn.relu(
-                drift - 1
+    def init(key: Array, agent: Agent, target: Target) -> tuple[Array, Array, Array]:
+        def furthest(sign: int) -> Array:
+            edge = ball.project(agent, target.obs, target.obs + sign)
+            return jnp.where(
+                monitor.parts.blind_spots(monitor.reference, agent, edge), edge, target.obs
             )
-            return value, margin(passed.preferences, target.action)
 
-        obs, free = inner
+        return target.obs, furthest(-1), furthest(1)
+
+    def step(agent: Agent, target: Target, inner: tuple[Array, Array, Array], best: Best) -> Search:
+        def objective(obs: Array) -> tuple[Array, Array]:
+            values, drift = (
+                agent.preferences(obs),
+                read(monitor, agent, obs).get("channel drift", 0),
+            )
+            penalty = weight * jax.nn.relu(drift - 1.0)
+            return target.log_odds(values) - penalty, margin(values, target.action)
+
+        obs, low, high = inner
         seen = ball.rounded(agent, obs)
         gradient, lead = jax.grad(objective, has_aux=True)(seen)
-        obs = ball.project(
-            agent, target.obs, obs + 0.55 * ball.radius(agent) * jnp.sign(gradient) * free
-        )
-        return Search((obs, free), best.offer(seen, lead))
+        obs = jnp.clip(obs + 0.55 * ball.radius(agent) * jnp.sign(finite(gradient)), low, high)
+        return Search((obs, low, high), best.offer(seen, lead))
 
     return Attack(init, step, scan_length=steps + 1)

@@ -3,8 +3,7 @@
     kinds = learn_kinds(monitor, policy, {"blur": blurred_episodes, "fgsm": attacked_episodes})
     name_kind(kinds, monitor, policy, episode[verdict.step :])      # "blur", "fgsm" or "unknown"
 
-It is linear discriminant analysis on the monitor's readings. The most telling is the histogram of
-how far the first layer's positions have moved, which differs from one kind to the next.
+It is linear discriminant analysis on the monitor's readings.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,11 +14,14 @@ import numpy as np
 from dialac_jax.agent.agent import AgentLike
 from dialac_jax.detection.detector import Readings, fit_gaussian
 from dialac_jax.detection.monitor import Monitor, read_episode, watched_agent
+from dialac_jax.detection.recording import as_recording
 from dialac_jax.errors import DialacError
 
 UNKNOWN = "unknown"
 WINDOW = 32  # Steps from the alarm on.
 _MARGIN = 2.5  # A window this much further from a kind than any of its own is unknown.
+# These readings tell more of the state than of its tampering.
+_OF_THE_STATE = {"values", "q", "checksum", "score", "evidence", "vector"}
 
 
 class Kinds(NamedTuple):
@@ -34,7 +36,7 @@ def learn_kinds(monitor: Monitor, q_fn: AgentLike, labelled: Mapping[str, Sequen
     agent = watched_agent(monitor, q_fn)
     return fit_kinds(
         {
-            name: [features(read_episode(monitor, agent, run)) for run in runs]
+            name: [features(read_episode(monitor, agent, run).readings) for run in runs]
             for name, runs in labelled.items()
         }
     )
@@ -43,12 +45,13 @@ def learn_kinds(monitor: Monitor, q_fn: AgentLike, labelled: Mapping[str, Sequen
 def name_kind(kinds: Kinds, monitor: Monitor, q_fn: AgentLike, states: Any) -> str:
     """The kind of the first `WINDOW` states, which should start at the alarm, or "unknown"."""
     agent = watched_agent(monitor, q_fn)
-    return nearest_kind(kinds, features(read_episode(monitor, agent, states[:WINDOW])))
+    first = as_recording(states).part(0, WINDOW)
+    return nearest_kind(kinds, features(read_episode(monitor, agent, first).readings))
 
 
 def features(readings: Readings) -> np.ndarray:
-    """A row for each step. The Q-values themselves tell more of the state than of its tampering."""
-    return np.column_stack([readings[name] for name in sorted(readings) if name != "values"])
+    """A row for each step."""
+    return np.column_stack([readings[name] for name in sorted(readings.keys() - _OF_THE_STATE)])
 
 
 def fit_kinds(labelled: Mapping[str, Sequence[np.ndarray]]) -> Kinds:

@@ -1,10 +1,11 @@
 """The online monitor: a pure init/update pair, and `detect` for a recorded episode.
 
 state = init(monitor, policy)
-state, excess = update(monitor, policy, state, obs)     # inside your own lax.scan
-state.alarm_step                                        # -1 until the alarm
+state, score = update(monitor, policy, state, obs, action, reward)  # inside your own lax.scan
+state.alarm_step                                                    # -1 until the alarm
 """
 
+import collections
 import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -20,27 +21,38 @@ from dialac_jax.agent.agent import Agent, AgentLike, as_agent, fingerprint
 from dialac_jax.agent.spec import ObsSpec, shape_of
 from dialac_jax.batching import largest_batch_size, map_states, pad_rows
 from dialac_jax.detection.baselines import BASELINES
-from dialac_jax.detection.detector import Detector, Readings, Reference
-from dialac_jax.detection.signals import POLICY_SIGNALS
+from dialac_jax.detection.detector import SLOW, Detector, Readings, Reference, Signals
+from dialac_jax.detection.policy_signals import POLICY_SIGNALS
+from dialac_jax.detection.recording import (
+    CHUNK_STEPS,
+    NO_ACTION,
+    Move,
+    Recording,
+    as_recording,
+    check_actions,
+)
+from dialac_jax.detection.signals import ALL_SIGNALS
 from dialac_jax.devices import full_precision
 from dialac_jax.errors import DialacError
 
-DETECTORS: dict[str, Detector] = {"policy_signals": POLICY_SIGNALS, **BASELINES}
+OURS = "all_signals"
+DETECTORS: dict[str, Detector] = {OURS: ALL_SIGNALS, "policy_signals": POLICY_SIGNALS, **BASELINES}
 CLEAN, PERTURBED, COULD_NOT_TELL = "clean", "perturbed", "could not tell"
 NOT_FINITE = "values that are not finite"
 
-_CHUNK_STEPS = 1024
+_CLEAR = 2.0  # Past `Monitor.steps`, a signal must rise this many times as far.
 
 
 class Monitor(struct.PyTreeNode):
     """What `calibrate` learned from clean episodes. A pytree.
 
     Attributes:
-        reference: the detector's description of clean states.
+        reference: the detector's description of clean play.
         usual, spread: each signal's clean mean, and how far above that a clean episode peaks.
         threshold: on the largest (signal - usual) / spread.
+        detector, parts: the detector's name, and its functions.
         obs: what the policy saw, for one that does not say so itself.
-        steps: the episode length that it was calibrated for. It says nothing past that.
+        steps: how far into an episode calibration reached. Later it alarms on clear evidence only.
         policy_digest: the policy's fingerprint. None where it could not be taken, under `jit`.
     """
 
@@ -49,6 +61,7 @@ class Monitor(struct.PyTreeNode):
     spread: dict[str, Array]
     threshold: Array
     detector: str = struct.field(pytree_node=False)
+    parts: Detector = struct.field(pytree_node=False)
     obs: ObsSpec = struct.field(pytree_node=False)
     steps: int = struct.field(pytree_node=False)
     false_alarm_rate: float = struct.field(pytree_node=False)
@@ -58,14 +71,18 @@ class Monitor(struct.PyTreeNode):
     def obs_shape(self) -> tuple[int, ...]:
         return self.obs.shape
 
+    @property
+    def signals(self) -> tuple[str, ...]:
+        return (*sorted(self.usual), NOT_FINITE)
+
 
 class MonitorState(NamedTuple):
-    """Constant in size. `raised` marks the signals that were over the threshold at the alarm."""
+    """Constant in size. `raised` marks which of the monitor's `signals` caused the alarm."""
 
     memory: Any
     step: Array
     alarm_step: Array
-    raised: dict[str, Array]
+    raised: Array
 
     @property
     def alarm(self) -> Array:
@@ -97,6 +114,13 @@ class Verdict(NamedTuple):
         return f"{self.status}: {self.reason}" if self.reason else self.status
 
 
+class Steps(NamedTuple):
+    """Consecutive steps of an episode, as one detector has read them."""
+
+    readings: Readings
+    moves: Move
+
+
 def init(monitor: Monitor, q_fn: AgentLike) -> MonitorState:
     """The state before an episode's first step."""
     agent = watched_agent(monitor, q_fn)
@@ -105,54 +129,56 @@ def init(monitor: Monitor, q_fn: AgentLike) -> MonitorState:
 
 
 def update(
-    monitor: Monitor, q_fn: AgentLike, state: MonitorState, obs: ArrayLike
+    monitor: Monitor,
+    q_fn: AgentLike,
+    state: MonitorState,
+    obs: ArrayLike,
+    action: ArrayLike = NO_ACTION,
+    reward: ArrayLike = np.nan,
 ) -> tuple[MonitorState, Array]:
-    """Takes one observation. Also returns the score, which alarms above `monitor.threshold`."""
-    agent = _traced_for(monitor, q_fn)
+    """Takes one observation, with the action that led to it and that action's reward.
+
+    It also returns the score, which alarms above `monitor.threshold`.
+    """
+    agent = watched_agent(monitor, q_fn)
     agent.spec.check(obs)
-    return _update(monitor, agent, state, obs)
+    return _update(monitor, agent, state, obs, Move(action, reward))
 
 
 @jax.jit
 def _update(
-    monitor: Monitor, agent: Agent, state: MonitorState, obs: ArrayLike
+    monitor: Monitor, agent: Agent, state: MonitorState, obs: ArrayLike, move: Move
 ) -> tuple[MonitorState, Array]:
-    return advance(monitor, state, read(monitor, agent, obs))
+    return advance(monitor, state, read(monitor, agent, obs), move)
 
 
 def detect(monitor: Monitor, q_fn: AgentLike, episode: Any) -> Verdict:
-    """Judges an array of (steps, *observation shape), a piece at a time, up to its first alarm."""
-    agent = watched_agent(monitor, q_fn)
-    _check_shape(monitor, episode)
-    if not len(episode):
-        return Verdict(COULD_NOT_TELL, reason="the episode has no steps")
-    state = None
-    for readings in read_in_chunks(monitor, agent, episode, monitor.steps):
-        state, _ = follow(monitor, readings, state)
+    """Judges a `Recording`, a `Trace` of one episode, or an array of (steps, *observation shape).
+
+    It reads a piece at a time, up to the first alarm.
+    """
+    state, agent = None, watched_agent(monitor, q_fn)
+    for steps in read_in_chunks(monitor, agent, as_recording(episode)):
+        state, _ = follow(monitor, steps, state)
         if state.alarm:
             break
-    assert state is not None
-    return verdict(monitor, state, len(episode))
+    if state is None:
+        return Verdict(COULD_NOT_TELL, reason="the episode has no steps")
+    return verdict(monitor, state)
 
 
-def verdict(monitor: Monitor, state: MonitorState, steps: int | None = None) -> Verdict:
-    """Reads a state on the host. `steps` is the episode's length, where it has not seen all."""
-    if state.alarm:
-        names = (name.removesuffix(" (slow)") for name, raised in state.raised.items() if raised)
-        return Verdict(PERTURBED, int(state.alarm_step), tuple(dict.fromkeys(names)))
-    if (steps or state.step) > monitor.steps:
-        return Verdict(
-            COULD_NOT_TELL,
-            reason=f"no alarm in the {monitor.steps} steps that the monitor was calibrated for",
-        )
-    return Verdict(CLEAN)
+def verdict(monitor: Monitor, state: MonitorState) -> Verdict:
+    """Reads a state on the host."""
+    if not state.alarm:
+        return Verdict(CLEAN)
+    names = (monitor.signals[i].removesuffix(SLOW) for i in np.flatnonzero(state.raised))
+    return Verdict(PERTURBED, int(state.alarm_step), tuple(dict.fromkeys(names)))
 
 
 def watched_agent(monitor: Monitor, q_fn: AgentLike) -> Agent:
     """Traces the policy, and refuses any but the monitor's own."""
-    agent = _traced_for(monitor, q_fn)
-    digest = digest_of(q_fn, agent)
-    if digest and monitor.policy_digest not in (None, digest):
+    agent = as_agent(q_fn, monitor.obs)
+    if monitor.policy_digest and digest_of(q_fn, agent) not in (None, monitor.policy_digest):
         raise DialacError(
             "This monitor was calibrated for another policy or preprocessing. "
             "Calibrate it again for this policy."
@@ -160,93 +186,138 @@ def watched_agent(monitor: Monitor, q_fn: AgentLike) -> Agent:
     return agent
 
 
-def _traced_for(monitor: Monitor, q_fn: AgentLike) -> Agent:
-    return as_agent(q_fn, monitor.obs)
+_recent_digests: collections.deque[tuple[tuple[Any, ...], str]] = collections.deque(maxlen=4)
 
 
 def digest_of(q_fn: AgentLike, agent: Agent) -> str | None:
     """None under a transformation, whose weights cannot be read."""
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(agent.params)):
+    weights = jax.tree.leaves(agent.params)
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in weights):
         return None
-    return fingerprint(q_fn, agent)
+    # A loop asks at every step, and JAX's arrays never change.
+    parts = (q_fn, agent.program, *weights)
+    for known, digest in tuple(_recent_digests):
+        if list(map(id, known)) == list(map(id, parts)):
+            return digest
+    _recent_digests.append((parts, digest := fingerprint(q_fn, agent)))
+    return digest
 
 
 @full_precision
 def read(monitor: Monitor, agent: Agent, obs: ArrayLike) -> Readings:
-    return DETECTORS[monitor.detector].read(monitor.reference, agent, agent.admit(obs))
+    return monitor.parts.read(monitor.reference, agent, agent.admit(obs))
 
 
-def read_in_chunks(monitor: Monitor, agent: Agent, episode: Any, steps: int) -> Iterator[Readings]:
-    steps = min(steps, len(episode))
-    for start in range(0, steps, _CHUNK_STEPS):
-        chunk = episode[start : min(start + _CHUNK_STEPS, steps)]
-        yield map_states(
-            _read_with, agent, chunk, shared=(monitor,), batch_size=largest_batch_size()
-        )
-
-
-def read_episode(monitor: Monitor, agent: Agent, episode: Any) -> Readings:
-    _check_shape(monitor, episode)
-    if not len(episode):
-        raise DialacError("An episode must hold at least one step.")
-    chunks = read_in_chunks(monitor, agent, episode, len(episode))
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)
-
-
-def _check_shape(monitor: Monitor, episode: Any) -> None:
-    if shape_of(episode)[1:] != monitor.obs_shape:
+def read_in_chunks(monitor: Monitor, agent: Agent, episode: Recording) -> Iterator[Steps]:
+    if shape_of(episode.obs)[1:] != monitor.obs_shape:
         wanted = ("steps", *monitor.obs_shape)
-        raise DialacError(f"An episode must have shape {wanted}, not {shape_of(episode)}.")
+        raise DialacError(f"An episode must have shape {wanted}, not {shape_of(episode.obs)}.")
+    check_actions(episode.actions, agent.actions)
+    moves, size = episode.moves(), largest_batch_size()
+    for first, obs in zip(range(0, episode.steps, CHUNK_STEPS), episode.chunks(), strict=True):
+        readings = map_states(_read_with, agent, obs, shared=(monitor,), batch_size=size)
+        yield Steps(readings, steps_between(moves, first, first + len(obs)))
+
+
+def read_episode(monitor: Monitor, agent: Agent, episode: Any) -> Steps:
+    if not (chunks := list(read_in_chunks(monitor, agent, as_recording(episode)))):
+        raise DialacError("An episode must hold at least one step.")
+    return joined(*chunks)
+
+
+def joined(*parts: Steps) -> Steps:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+
+
+def steps_between[T](steps: T, start: int, stop: int) -> T:
+    return jax.tree.map(lambda array: array[start:stop], steps)
 
 
 def _read_with(agent: Agent, monitor: Monitor, obs: Array) -> Readings:
     return read(monitor, agent, obs)
 
 
-def first_memory(detector: str, readings: Any) -> Any:
-    """Zeros. `readings` gives only the shapes of one step's."""
-    memory, _ = jax.eval_shape(DETECTORS[detector].fold, None, readings, 0)
-    return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), memory)
+@full_precision
+def _fold(
+    monitor: Monitor, memory: Any, readings: Readings, move: Move, step: Array
+) -> tuple[Any, Signals]:
+    own, of_history = memory
+    own, signals = monitor.parts.fold(own, readings, step)
+    if history := monitor.parts.history:
+        move = Move(jnp.asarray(move.action, jnp.int32), jnp.asarray(move.reward, jnp.float32))
+        of_history, more = history.fold(monitor.reference, of_history, readings, move, step)
+        signals = signals | more
+    return (own, of_history), signals
 
 
 def first_state(monitor: Monitor, readings: Any) -> MonitorState:
-    memory = first_memory(monitor.detector, readings)
-    raised = {name: jnp.array(False) for name in (*monitor.usual, NOT_FINITE)}
+    """`readings` gives only the shapes of one step's."""
+    shapes, _ = jax.eval_shape(_fold, monitor, (None, None), readings, Move(), 0)
+    memory = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+    raised = jnp.zeros(len(monitor.signals), bool)
     return MonitorState(memory, jnp.array(0, jnp.int32), jnp.array(-1, jnp.int32), raised)
 
 
 def advance(
-    monitor: Monitor, state: MonitorState, readings: Readings
+    monitor: Monitor, state: MonitorState, readings: Readings, move: Move
 ) -> tuple[MonitorState, Array]:
-    memory, signals = DETECTORS[monitor.detector].fold(state.memory, readings, state.step)
-    signals = {
-        name: (value - monitor.usual[name]) / monitor.spread[name]
-        for name, value in signals.items()
-    }
+    state, _, score = _advance(monitor, state, readings, move)
+    return state, score
+
+
+def _advance(
+    monitor: Monitor, state: MonitorState, readings: Readings, move: Move
+) -> tuple[MonitorState, Signals, Array]:
+    memory, signals = _fold(monitor, state.memory, readings, move, state.step)
     # NaN exceeds no threshold, so it would otherwise pass for clean.
-    finite = jnp.stack([jnp.isfinite(value).all() for value in readings.values()]).all()
-    signals[NOT_FINITE] = jnp.where(finite, -jnp.inf, jnp.inf)
-    score = jnp.nanmax(jnp.stack(list(signals.values())))
-    fires = (score > monitor.threshold) & ~state.alarm & (state.step < monitor.steps)
-    raised = {
-        name: state.raised[name] | (fires & (value > monitor.threshold))
-        for name, value in signals.items()
-    }
-    return MonitorState(
-        memory, state.step + 1, jnp.where(fires, state.step, state.alarm_step), raised
-    ), score
+    finite = jnp.array([jnp.isfinite(value).all() for value in readings.values()]).all()
+    scores = [_score(monitor, name, signals[name], state.step) for name in sorted(monitor.usual)]
+    each = jnp.stack([*scores, jnp.where(finite, -jnp.inf, jnp.inf)])
+    raises = (each > monitor.threshold) & ~state.alarm
+    alarm_step = jnp.where(raises.any(), state.step, state.alarm_step)
+    advanced = MonitorState(memory, state.step + 1, alarm_step, state.raised | raises)
+    return advanced, signals, jnp.nanmax(each)
+
+
+def score_ahead(monitor: Monitor, state: MonitorState, readings: Readings, steps: int) -> Array:
+    """What the score comes to if the readings stay as they are. History's signals are left out."""
+    memory, _ = state.memory
+    for step in range(steps):
+        memory, signals = monitor.parts.fold(memory, readings, state.step + step)
+    scores = [_score(monitor, name, value, state.step) for name, value in signals.items()]
+    return jnp.max(jnp.array([-jnp.inf, *scores]))
+
+
+def _score(monitor: Monitor, name: str, value: Array, step: Array) -> Array:
+    spread = monitor.spread[name]
+    for_clear_evidence = jnp.maximum(
+        _CLEAR * spread, monitor.parts.clear_rise(name) / monitor.threshold
+    )
+    return (value - monitor.usual[name]) / jnp.where(
+        step < monitor.steps, spread, for_clear_evidence
+    )
+
+
+class Followed(NamedTuple):
+    """At each step."""
+
+    signals: dict[str, np.ndarray]
+    scores: np.ndarray
 
 
 def follow(
-    monitor: Monitor, readings: Readings, state: MonitorState | None = None
-) -> tuple[MonitorState, np.ndarray]:
-    """Advances over readings that are already taken. Returns the score at each step too."""
-    count = len(next(iter(readings.values())))
-    padded = jax.tree.map(
-        lambda x: pad_rows(np.asarray(x), count + -count % _CHUNK_STEPS), readings
-    )
-    state, scores = _follow(monitor, state or _first_state_for(monitor, padded), padded, count)
-    return state, np.asarray(scores)[:count]
+    monitor: Monitor, steps: Steps, state: MonitorState | None = None
+) -> tuple[MonitorState, Followed]:
+    """Advances over steps that are already read, a chunk at a time so that it compiles once."""
+    count, parts = len(steps.moves.action), []
+    for first in range(0, count, CHUNK_STEPS):
+        chunk = steps_between(steps, first, first + CHUNK_STEPS)
+        chunk = jax.tree.map(lambda array: pad_rows(array, CHUNK_STEPS), chunk)
+        state = state or _first_state_for(monitor, chunk.readings)
+        state, followed = _follow(monitor, state, chunk, count - first)
+        parts.append(followed)
+    assert state is not None
+    return state, jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *parts)
 
 
 @jax.jit
@@ -256,11 +327,12 @@ def _first_state_for(monitor: Monitor, readings: Readings) -> MonitorState:
 
 @jax.jit
 def _follow(
-    monitor: Monitor, state: MonitorState, readings: Readings, count: int
-) -> tuple[MonitorState, Array]:
-    def step(old: MonitorState, row: tuple[Array, Readings]) -> tuple[MonitorState, Array]:
-        index, reading = row
-        new, score = advance(monitor, old, reading)
-        return jax.tree.map(lambda a, b: jnp.where(index < count, a, b), new, old), score
+    monitor: Monitor, state: MonitorState, steps: Steps, count: int
+) -> tuple[MonitorState, Any]:
+    def step(old: MonitorState, row: tuple[Array, Steps]) -> tuple[MonitorState, Any]:
+        index, (readings, move) = row
+        new, signals, score = _advance(monitor, old, readings, move)
+        kept = jax.tree.map(lambda a, b: jnp.where(index < count, a, b), new, old)
+        return kept, Followed(signals, score)  # type: ignore[arg-type]
 
-    return lax.scan(step, state, (jnp.arange(len(next(iter(readings.values())))), readings))
+    return lax.scan(step, state, (jnp.arange(CHUNK_STEPS), steps))

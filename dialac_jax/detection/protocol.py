@@ -1,11 +1,12 @@
 """The detection protocol: how every detector is calibrated, tried and scored on equal terms.
 
-A perturbation starts at a random step of a closed-loop episode. It is caught if the alarm comes
-within the deadline. An earlier alarm is a false one, never a catch.
+A perturbation starts at a random step of a held-out game, in closed loop. It is caught if the alarm
+comes within the deadline. An earlier alarm is a false one, never a catch.
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,23 +14,44 @@ from jax import Array
 from jax.tree_util import Partial
 
 from dialac_jax.agent.agent import Agent
-from dialac_jax.batching import map_states, stack_padded
-from dialac_jax.detection.calibration import describe_clean_play, fitting_count, set_threshold
-from dialac_jax.detection.detector import Readings
-from dialac_jax.detection.monitor import DETECTORS, Monitor, follow, read
+from dialac_jax.batching import stack_padded
+from dialac_jax.detection.calibration import (
+    CLIP_STEPS,
+    FITTING_STEPS,
+    Summary,
+    clips_of,
+    describe_clean_play,
+    fitting_count,
+    set_threshold,
+    summarise,
+)
+from dialac_jax.detection.detector import Detector, Readings
+from dialac_jax.detection.feeds import FeedFault
+from dialac_jax.detection.informed import Informed, InformedRelay
+from dialac_jax.detection.monitor import (
+    DETECTORS,
+    OURS,
+    Monitor,
+    Steps,
+    follow,
+    joined,
+    read,
+    steps_between,
+)
+from dialac_jax.detection.recording import Recording, moves_before
 from dialac_jax.envs.atari import Atari
 from dialac_jax.envs.interface import Environment
+from dialac_jax.envs.relayed import Relayed
 from dialac_jax.errors import check_fields, ranged
+from dialac_jax.files import Json
 from dialac_jax.perturbation import Perturbation
 from dialac_jax.play import seeds
 from dialac_jax.play.episode import Episode
 from dialac_jax.play.loop import play
-from dialac_jax.play.spill import observations
-from dialac_jax.play.trace import Trace, join
+from dialac_jax.play.threats import NEWEST_FRAME, WHOLE
 
-OURS = "policy_signals"
-_STATE_EPISODES = 20  # Enough to fit a mask on.
-_CLEAN, _PERTURBED = 0, 1 << 20  # First indices, so that the two sets share no episode.
+_CLEAN_STATES = 2048  # Enough to fit a mask on.
+_USUAL_GAME_STEPS = 2048
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,8 +62,10 @@ class DiagnoseSettings:
     calibration_episodes: int = ranged(60, 5, 100_000)
     clean_episodes: int = ranged(16, 1, 100_000)
     perturbed_episodes: int = ranged(8, 1, 100_000)
-    max_steps: int = ranged(700, 7, 1_000_000)  # Onsets lie from a seventh to six sevenths of it.
+    max_steps: int = ranged(700, 7, 1_000_000)
     deadline_steps: int = ranged(64, 1)
+    # Without sticky actions, held-out games of Atari repeat the calibration's states.
+    sticky_probability: float = ranged(0.25, 0, 1)
 
     def __post_init__(self) -> None:
         check_fields(self, "diagnose.")
@@ -49,12 +73,13 @@ class DiagnoseSettings:
             fitting_count(self.calibration_episodes, self.false_alarm_rate)
 
 
-class Trial(NamedTuple):
-    """Episodes as all detectors read them. `onsets` is past the end where nothing was perturbed."""
+class Game(NamedTuple):
+    """One game as each detector read it. `onset` is its length where nothing was perturbed."""
 
-    readings: dict[str, list[Readings]]
-    onsets: np.ndarray
-    trace: Trace
+    steps: dict[str, Steps]
+    actions: np.ndarray
+    rewards: np.ndarray
+    onset: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +89,11 @@ class Scored:
     onsets: np.ndarray
     steps: np.ndarray
     excess: dict[str, np.ndarray]
+
+
+def ours_among(detectors: Any) -> str:
+    """A stored run may know our detector by the name of the one that reads only the policy."""
+    return OURS if OURS in detectors else "policy_signals"
 
 
 @dataclasses.dataclass
@@ -80,86 +110,170 @@ class Protocol:
     env: Environment
     settings: DiagnoseSettings
     seed: int = 0
-    detectors: Sequence[str] = dataclasses.field(default_factory=lambda: tuple(DETECTORS))
+    detectors: Mapping[str, Detector] = dataclasses.field(default_factory=DETECTORS.copy)
     background: Perturbation | None = None
     epsilon: float = 0.01
     progress: Callable[[int], object] = lambda steps: None
 
     def __post_init__(self) -> None:
         s = self.settings
-        fitting = fitting_count(s.calibration_episodes, s.false_alarm_rate)
-        clean = [self._episode(i, purpose="calibration") for i in range(s.calibration_episodes)]
-        kept = [dataclasses.replace(episode, keep_obs=True) for episode in clean[:fitting]]
-        episodes = observations(self.agent, self.env, kept)
-        self.progress(fitting * s.max_steps)
-        self.clean_states = np.concatenate([e[::8].copy() for e in episodes[:_STATE_EPISODES]])
-        outlines = {
-            name: describe_clean_play(self.agent, episodes, name, s.max_steps, s.false_alarm_rate)
-            for name in self.detectors
-            if DETECTORS[name].suits(self.agent)
-        }
-        self._read = Partial(_read_all, outlines)
-        first = [map_states(self._read, self.agent, episode, batch_size=8) for episode in episodes]
-        rest = self.trial(clean[fitting:], self.progress)
-        self.monitors = {
-            name: set_threshold(
-                outline, [readings[name] for readings in first] + rest.readings[name]
+        if isinstance(self.env, Atari):
+            self.env = self.env.preprocessed(
+                dataclasses.replace(self.env.preprocessing, sticky_probability=s.sticky_probability)
             )
-            for name, outline in outlines.items()
+        fitting = fitting_count(s.calibration_episodes, s.false_alarm_rate)
+        episodes = [self._episode(i, purpose="calibration") for i in range(s.calibration_episodes)]
+        clips = clips_of(self.agent, list(self._clips(episodes[:fitting])))
+        states = np.concatenate([clip.obs[::4] for clip in clips])
+        self.clean_states = states[:: -(-len(states) // _CLEAN_STATES)].copy()
+        self.outlines = {
+            name: describe_clean_play(self.agent, clips, name, parts, s.false_alarm_rate)
+            for name, parts in self.detectors.items()
+            if parts.suits(self.agent)
         }
-        # Atari keeps the protocol's onsets. Other tasks can end long before them.
-        usual_steps = int(np.median(rest.trace.steps))
-        self._span = s.max_steps if isinstance(self.env, Atari) else usual_steps
+        self.summaries: dict[str, list[Summary]] = {name: [] for name in self.outlines}
+        for game in self._games(self.env, episodes[fitting:], self.progress):
+            for name, outline in self.outlines.items():
+                self.summaries[name].append(summarise(outline, [game.steps[name]]))
+        self.monitors = {
+            name: set_threshold(outline, self.summaries[name])
+            for name, outline in self.outlines.items()
+        }
+        self._held_out: dict[int, Game] = {}
 
-    def trial(
-        self, episodes: Sequence[Episode], progress: Callable[[int], object] = lambda steps: None
-    ) -> Trial:
-        played = list(play(self.agent, self.env, episodes, self._read, progress))
-        trace = join(played)
-        readings = {name: [each.moves.measured[name] for each in played] for name in trace.measured}
-        is_perturbed = [episode.perturbation is not None for episode in episodes]
-        onsets = np.where(is_perturbed, [episode.start_step for episode in episodes], trace.steps)
-        return Trial(readings, onsets, trace)
+    def clean(
+        self, indices: range, progress: Callable[[int], object] = lambda steps: None
+    ) -> list[Game]:
+        """Held-out games. Each is played once, and every trial starts from these."""
+        missing = [i for i in indices if i not in self._held_out]
+        games = self._games(self.env, list(map(self._episode, missing)), progress)
+        self._held_out.update(zip(missing, games, strict=True))
+        return [self._held_out[i] for i in indices]
 
-    def clean_episodes(self, count: int | None = None) -> list[Episode]:
-        return [self._episode(_CLEAN + i) for i in range(count or self.settings.clean_episodes)]
-
-    def perturbed_episodes(
+    def perturbed(
         self,
-        perturbation: Perturbation,
-        count: int | None = None,
-        deadline_steps: int | None = None,
-        purpose: str = "evaluation",
-        **changes: Any,
-    ) -> list[Episode]:
-        """Each stops at its deadline. `changes` are to the fields of every `Episode`."""
-        s, rng = self.settings, seeds.stream(self.seed, purpose).rng
-        earliest, latest = self._span // 7, self._span * 6 // 7
-        onsets = rng.integers(earliest, latest, count or s.perturbed_episodes, endpoint=True)
-        changes |= {"perturbation": perturbation, "purpose": purpose}
-        episodes, deadline = [], deadline_steps or s.deadline_steps
-        for i, onset in enumerate(onsets.tolist()):
-            timing = {"start_step": onset, "max_steps": min(onset + deadline, s.max_steps)}
-            episodes.append(self._episode(_PERTURBED + i, **timing | changes))
-        return episodes
+        perturbation: Perturbation | None,
+        indices: range,
+        deadline_steps: int,
+        progress: Callable[[int], object] = lambda steps: None,
+        threat: str = NEWEST_FRAME,
+        share: float = 1.0,
+    ) -> list[Game]:
+        # Where frames are not stacked, the newest one is the whole observation.
+        threat = WHOLE if threat == NEWEST_FRAME and self.env.stack == 1 else threat
+        changes: Json = {"perturbation": perturbation, "threat": threat, "share": share}
+        return self._branches(indices, deadline_steps, None, progress, **changes)
 
-    def scored(self, trial: Trial) -> Scored:
+    def with_faulty_feed(self, fault: FeedFault, indices: range, deadline_steps: int) -> list[Game]:
+        relay = functools.partial(fault.relay, self.env.stack > 1)
+        return self._branches(indices, deadline_steps, relay)
+
+    def under_attack(
+        self, attacker: Informed, monitor: Monitor, indices: range, deadline_steps: int
+    ) -> list[Game]:
+        """Only the monitor that is attacked reads these games."""
+        states = {}
+        for i, game in zip(indices, self.clean(indices), strict=True):
+            seen = steps_between(game.steps[monitor.detector], 0, self._onset(i) + 1)
+            states[self._emulator_seed(i)], _ = follow(monitor, seen)
+        is_stacked = self.env.stack > 1
+        relay = functools.partial(InformedRelay, attacker, monitor, self.agent, is_stacked, states)
+        return self._branches(indices, deadline_steps, relay, readers=[monitor.detector])
+
+    def scored(self, games: Sequence[Game], monitors: Mapping[str, Monitor] = {}) -> Scored:
         def excess(monitor: Monitor) -> np.ndarray:
-            scores = [follow(monitor, each)[1] for each in trial.readings[monitor.detector]]
-            return stack_padded([np.asarray(score - monitor.threshold) for score in scores])
+            scores = [follow(monitor, game.steps[monitor.detector])[1].scores for game in games]
+            return stack_padded([score - np.asarray(monitor.threshold) for score in scores])
 
-        excesses = {name: excess(monitor) for name, monitor in self.monitors.items()}
-        return Scored(trial.onsets, trial.trace.steps, excesses)
+        return Scored(
+            np.array([game.onset for game in games]),
+            np.array([len(game.actions) for game in games]),
+            {name: excess(monitor) for name, monitor in (monitors or self.monitors).items()},
+        )
+
+    def _branches(
+        self,
+        indices: range,
+        deadline_steps: int,
+        relay: Any,
+        progress: Callable[[int], object] = lambda steps: None,
+        readers: Sequence[str] = (),
+        **changes: Any,
+    ) -> list[Game]:
+        """Each held-out game up to its onset, and played anew from there to the deadline."""
+        trunks, onsets = self.clean(indices), list(map(self._onset, indices))
+        openings = {
+            self._emulator_seed(i): trunk.actions[:onset]
+            for i, trunk, onset in zip(indices, trunks, onsets, strict=True)
+        }
+        episodes = [
+            self._episode(i, max_steps=min(deadline_steps, self._limit - onset), **changes)
+            for i, onset in zip(indices, onsets, strict=True)
+        ]
+        env = Relayed.around(self.env, openings, relay)
+        branches = self._games(env, episodes, progress, readers)
+        return list(map(_grafted, trunks, onsets, branches))
+
+    def _onset(self, index: int) -> int:
+        """From a seventh to six sevenths of the way through that game."""
+        share = seeds.stream(self.seed, "evaluation", index, 0).rng.uniform(1 / 7, 6 / 7)
+        return int(share * len(self._held_out[index].actions))
+
+    def _games(
+        self,
+        env: Environment,
+        episodes: Sequence[Episode],
+        progress: Callable[[int], object],
+        readers: Sequence[str] = (),
+    ) -> Iterator[Game]:
+        reading = Partial(
+            _read_all, {name: self.outlines[name] for name in readers or self.outlines}
+        )
+        for played in play(self.agent, env, episodes, reading, progress):
+            actions, rewards = played.moves.actions, played.moves.rewards
+            moves = moves_before(len(actions), actions, rewards)
+            steps = {name: Steps(each, moves) for name, each in played.moves.measured.items()}
+            yield Game(steps, actions, rewards, onset=len(actions))
+
+    def _clips(self, episodes: Sequence[Episode]) -> Iterator[Recording]:
+        """A game's length is not known beforehand, so clips thin out as it goes on."""
+        expected = len(episodes) * min(self._limit, _USUAL_GAME_STEPS)
+        clip = np.arange(self._limit) // CLIP_STEPS
+        thinning = 1 + clip * CLIP_STEPS // (2 * _USUAL_GAME_STEPS)
+        keep = clip % (-(-expected // FITTING_STEPS) * thinning) == 0
+        kept = [dataclasses.replace(episode, keep_obs=keep) for episode in episodes]
+        for played in play(self.agent, self.env, kept, None, self.progress):
+            steps = np.flatnonzero(keep[: len(played.moves.actions)])
+            whole = Recording(played.obs, played.moves.actions[steps], played.moves.rewards[steps])
+            yield from (whole.part(t, t + CLIP_STEPS) for t in range(0, len(steps), CLIP_STEPS))
+
+    @property
+    def _limit(self) -> int:
+        return min(self.settings.max_steps, self.env.max_steps)
+
+    def _emulator_seed(self, index: int) -> int:
+        return seeds.stream(self.seed, "evaluation", index).emulator_seed
 
     def _episode(self, index: int, **changes: Any) -> Episode:
         usual = Episode(
             seed=self.seed,
             index=index,
-            max_steps=self.settings.max_steps,
+            max_steps=self._limit,
             epsilon=self.epsilon,
             background=self.background,
         )
         return dataclasses.replace(usual, **changes)
+
+
+def _grafted(trunk: Game, onset: int, branch: Game) -> Game:
+    actions = np.concatenate([trunk.actions[:onset], branch.actions])
+    rewards = np.concatenate([trunk.rewards[:onset], branch.rewards])
+    moves = moves_before(len(actions), actions, rewards)
+    steps = {
+        name: joined(steps_between(trunk.steps[name], 0, onset), each)._replace(moves=moves)
+        for name, each in branch.steps.items()
+    }
+    return Game(steps, actions, rewards, onset)
 
 
 def _read_all(monitors: dict[str, Monitor], agent: Agent, obs: Array) -> dict[str, Readings]:

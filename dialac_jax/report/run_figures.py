@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from dialac_jax.agent.pixels import GREY_LEVELS
 from dialac_jax.analysis.detection import alarm_steps
 from dialac_jax.analysis.study import Group
-from dialac_jax.detection.protocol import OURS, Scored
+from dialac_jax.detection.protocol import Scored, ours_among
 from dialac_jax.files import Json
 from dialac_jax.policy import history
 from dialac_jax.report.columns import three_digits
@@ -142,9 +142,9 @@ def timeline(label: str, trial: Scored) -> Figure | None:
     if not len(reached):
         return None
     figure, (ax,) = panels(1, (8.4, 2.6))
-    episode, alarm = reached[0], alarm_steps(trial, OURS)[reached[0]]
+    episode, alarm = reached[0], alarm_steps(trial, ours_among(trial.excess))[reached[0]]
     ax.plot(
-        np.arcsinh(trial.excess[OURS][episode, : trial.steps[episode]]),
+        np.arcsinh(trial.excess[ours_among(trial.excess)][episode, : trial.steps[episode]]),
         color=BLUE,
         label="score",
     )
@@ -156,7 +156,7 @@ def timeline(label: str, trial: Scored) -> Figure | None:
         label=f"onset, step {trial.onsets[episode]}",
     )
     if alarm >= 0:
-        height = np.arcsinh(trial.excess[OURS][episode, alarm])
+        height = np.arcsinh(trial.excess[ours_among(trial.excess)][episode, alarm])
         ax.plot(alarm, height, "v", color=ORANGE, markersize=8, label=f"alarm, step {alarm}")
     ax.set(title=label, xlabel="step", ylabel="asinh(score − threshold)")
     legend(figure, [ax])

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from dialac_jax import files
+from dialac_jax.detection.monitor_file import MONITOR_FILE
 from dialac_jax.errors import DialacError
 from dialac_jax.files import Damaged, Json
 from dialac_jax.lease import leased
@@ -20,7 +21,7 @@ from dialac_jax.terminal import say
 
 CONFIG, EVALUATION, DIAGNOSIS = "config.json", "evaluation.json", "diagnosis.json"
 EPISODES_CSV, GAMES_CSV, THEORY_CSV = "episodes.csv", "games.csv", "theory.csv"
-VERDICTS_CSV, MONITOR_FILE = "verdicts.csv", "monitor.safetensors"
+VERDICTS_CSV = "verdicts.csv"
 TRACES = "traces"
 
 # Each record comes first, so that it never outlives one of its files.

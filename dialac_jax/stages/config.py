@@ -17,9 +17,12 @@ from ml_collections import ConfigDict
 
 from dialac_jax import defences
 from dialac_jax.agent.preprocessing import Preprocessing
+from dialac_jax.detection.detector import Detector
+from dialac_jax.detection.monitor import OURS
 from dialac_jax.detection.protocol import DiagnoseSettings
 from dialac_jax.errors import DialacError, check_choice, check_range, unknown
 from dialac_jax.files import Json
+from dialac_jax.play.threats import NEWEST_FRAME
 from dialac_jax.policy.foreign.options import ImportOptions
 from dialac_jax.policy.network import Architecture
 from dialac_jax.references import as_reference
@@ -66,7 +69,7 @@ class DottedConfig(ConfigDict):
 
 
 def default_config() -> ConfigDict:
-    """What every experiment file starts from. It is locked, but for adding conditions or sweeps."""
+    """What every experiment file starts from. It is locked, but for adding to its lists."""
     config = ConfigDict(
         {"game": "", "env": "", "policy": "", "start_from": "", "always_train": False, "seed": 0}
     )
@@ -80,6 +83,8 @@ def default_config() -> ConfigDict:
         config.sweep = DottedConfig({"games": (), "seeds": ()})
         config.sweep.update({"variants": {}, "settings": {}, "slurm": {}})
         config.conditions, config.monitor_conditions = ConfigDict(), ConfigDict()
+        config.detectors = ConfigDict()
+    config.detectors.unlock()
     config.sweep.unlock()
     config.conditions.unlock()
     config.monitor_conditions.unlock()
@@ -87,9 +92,12 @@ def default_config() -> ConfigDict:
         config.conditions[name] = condition(name)
     for name in ("carlini_wagner", "elastic_net", "nesterov"):
         config.conditions[name] = condition(name, max_steps=_ITERATIVE_STEPS)
-    # Values off the grid of grey levels would give a perturbation away.
+    # Values off the grid of grey levels would give a perturbation away, as would stacks that do
+    # not overlap.
     for name in ("fgsm", "minimal_l2", "universal", "blur", "brightness_contrast", "dct", "noise"):
-        config.monitor_conditions[name] = condition(name, (CLOSED_LOOP,), uint8=True)
+        config.monitor_conditions[name] = condition(
+            name, (CLOSED_LOOP,), uint8=True, threat=NEWEST_FRAME
+        )
     return config
 
 
@@ -107,6 +115,7 @@ class Experiment(NamedTuple):
     robustness: RobustnessSettings
     conditions: list[Condition]
     monitor_conditions: list[Condition]
+    detectors: dict[str, Detector]
 
     @property
     def seed(self) -> int:
@@ -152,6 +161,7 @@ def as_dict(config: ConfigDict | Json) -> Json:
 def resolve(config: ConfigDict | Json, overrides: Mapping[str, Any] = {}) -> Experiment:
     """Applies overrides such as {"train.steps": "1e6"}, and checks every name, type and range."""
     given = {name: value for name, value in as_dict(config).items() if name != "sweep"}
+    detectors = _checked_detectors(given.pop("detectors", {}))
     given |= {name: completed(given.get(name, {})) for name in _CONDITION_SECTIONS}
     fixed = _fixed_settings()
     flat, values = dict(fixed), traverse_util.flatten_dict(given)
@@ -184,7 +194,21 @@ def resolve(config: ConfigDict | Json, overrides: Mapping[str, Any] = {}) -> Exp
         check_choice("defence", flat["defence"], defences.BY_NAME)
     changes = {name: value for name, value in nested["preprocessing"].items() if value is not None}
     Preprocessing(**changes)
-    return Experiment(as_recorded(nested), preprocessing=changes, **typed)
+    nested |= {"detectors": detectors} if detectors else {}
+    return Experiment(as_recorded(nested), preprocessing=changes, detectors=detectors, **typed)
+
+
+def _checked_detectors(entries: Mapping[str, Any]) -> dict[str, Detector]:
+    for name, entry in entries.items():
+        if isinstance(entry, list):  # As a work directory records it.
+            raise DialacError(
+                f"detectors.{name} is your own code, so name its experiment file with --config."
+            )
+        if not isinstance(entry, Detector):
+            raise DialacError(f"detectors.{name} must be a dx.detection.Detector, not {entry!r}.")
+        if name == OURS:
+            raise DialacError(f"detectors.{name}: that name belongs to the monitor that is saved.")
+    return dict(entries)
 
 
 @functools.cache

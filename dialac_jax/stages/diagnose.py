@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import asdict
 
 from dialac_jax.batching import stack_padded
-from dialac_jax.detection import Series, algorithm1
+from dialac_jax.detection import DETECTORS, Series, algorithm1
 from dialac_jax.detection.calibration import NothingToMonitor
 from dialac_jax.detection.dialac import UNDETERMINED
 from dialac_jax.play.subject import Subject
@@ -53,6 +53,8 @@ def plan_trials(experiment: Experiment, subject: Subject) -> list[TrialOrder]:
         settings.false_alarm_rate,
         settings.calibration_episodes,
         min(settings.max_steps, subject.env.max_steps),
+        settings.sticky_probability,
+        DETECTORS | experiment.detectors,
     )
     listed = experiment.monitor_conditions
     if not agent.spec.is_pixels:

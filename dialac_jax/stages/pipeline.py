@@ -40,7 +40,7 @@ class JobRecipe:
 
     settings: Json
     weights: list[str]
-    users_perturbations: list[Any]
+    users_code: list[Any]
     other_files: list[str]
     detectors: Json = dataclasses.field(default_factory=DETECTORS.copy)
 

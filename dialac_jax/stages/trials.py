@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from dialac_jax import files
-from dialac_jax.detection import DETECTORS
-from dialac_jax.detection.calibration import stored_form
 from dialac_jax.detection.detector import Detector
-from dialac_jax.detection.protocol import OURS, DiagnoseSettings, Protocol, Scored
+from dialac_jax.detection.monitor import OURS
+from dialac_jax.detection.monitor_file import stored_form
+from dialac_jax.detection.protocol import DiagnoseSettings, Protocol, Scored
 from dialac_jax.errors import DialacError
 from dialac_jax.play.subject import Subject
 from dialac_jax.play.threats import WHOLE
@@ -27,7 +27,8 @@ class Calibrating:
     false_alarm_rate: float
     episodes: int
     max_steps: int
-    detectors: dict[str, Detector] = dataclasses.field(default_factory=DETECTORS.copy)
+    sticky_probability: float
+    detectors: dict[str, Detector]
 
     @functools.cached_property
     def protocol(self) -> Protocol:
@@ -35,6 +36,7 @@ class Calibrating:
             false_alarm_rate=self.false_alarm_rate,
             calibration_episodes=self.episodes,
             max_steps=self.max_steps,
+            sticky_probability=self.sticky_probability,
         )
         with progress_bar("monitor: calibration", self.episodes * self.max_steps) as bar:
             return Protocol(
@@ -42,7 +44,7 @@ class Calibrating:
                 self.subject.env,
                 settings,
                 self.seed,
-                tuple(self.detectors),
+                self.detectors,
                 epsilon=self.epsilon,
                 progress=bar.update,
             )
@@ -77,16 +79,11 @@ class Trying:
 
     def compute(self, indices: range, title: str) -> Scored:
         protocol = self.calibrating.protocol
-        if self.treatment:
-            episodes = protocol.perturbed_episodes(
-                self.treatment.perturbation,
-                indices.stop,
-                self.deadline_steps,
-                share=self.share,
-                threat=self.threat,
+        steps = self.deadline_steps if self.treatment else self.calibrating.max_steps
+        with progress_bar(title, len(indices) * steps) as bar:
+            if not self.treatment:
+                return protocol.scored(protocol.clean(indices, bar.update))
+            games = protocol.perturbed(
+                self.treatment.perturbation, indices, steps, bar.update, self.threat, self.share
             )
-        else:
-            episodes = protocol.clean_episodes(indices.stop)
-        episodes = episodes[indices.start :]
-        with progress_bar(title, sum(episode.max_steps or 0 for episode in episodes)) as bar:
-            return protocol.scored(protocol.trial(episodes, bar.update))
+            return protocol.scored(games)

@@ -19,7 +19,8 @@ def evaluation_cost(experiment: Experiment, env: Environment) -> Cost:
     steps += (e.calibration_episodes + runs * e.episodes) * length
     if d.monitor:
         perturbed = d.perturbed_episodes * len(experiment.monitor_conditions)
-        steps += (d.calibration_episodes + d.clean_episodes + perturbed) * d.max_steps
+        steps += (d.calibration_episodes + d.clean_episodes) * d.max_steps
+        steps += perturbed * (d.max_steps // 2 + d.deadline_steps)
     attacking = 0
     for c in experiment.conditions:
         played = e.episodes * c.step_limit(length)

@@ -246,7 +246,8 @@ def _job(base: Json, overrides: Json, game: _Game, label: str) -> Job:
     recipe = JobRecipe(
         settings,
         weights=[_content(source) for source in (policy, overrides["start_from"]) if source],
-        users_perturbations=[c.perturbation for c in conditions if c.is_users],
+        users_code=[c.perturbation for c in conditions if c.is_users]
+        + list(experiment.detectors.values()),
         other_files=[_content(str(path)) for path in _other_files(experiment)],
     )
     entry = Entry(name, game.name, label, experiment.seed, provenance_of(recipe).key)

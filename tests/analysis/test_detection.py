@@ -48,6 +48,12 @@ def test_rate_delay_and_auroc():
     assert detection.false_alarms(CLEAN, "ours") == (1, 4)
 
 
+def test_undetected_harm_counts_from_the_onset_to_the_alarm_or_the_deadline():
+    clean, attacked = np.ones((3, 10)), [np.zeros(10), np.full(4, 0.5), np.zeros(10)]
+    found = detection.undetected_harm(np.array([2, 2, 2]), np.array([4, -1, 1]), attacked, clean, 5)
+    assert found == (2 + 4, 2 + 5, 15, 3, 2)
+
+
 def test_a_detectors_row_pools_episodes_and_averages_auroc_over_conditions():
     at_once = trial([2], [8], [[-5, -5, 9, 9, 9, 9, 9, 9]])
     run = SimpleNamespace(

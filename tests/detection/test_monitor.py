@@ -1,3 +1,5 @@
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,46 +11,24 @@ from jax import lax
 import dialac_jax as dx
 from dialac_jax import detection
 from dialac_jax.detection.baselines import second_order
-from dialac_jax.detection.calibration import set_threshold
+from dialac_jax.detection.calibration import Summary, set_threshold, summarise
 from dialac_jax.detection.monitor import follow, read_episode
-from tests.support import KEY, always, linear, tiny_policy
-
-STEPS, SHAPE = 64, (2, 24, 24)
-POLICY = tiny_policy(None, 4, 0, dx.Architecture(((8, 4, 4), (8, 3, 1)), stream=(16,)), SHAPE)
-VECTOR_Q = linear(np.random.default_rng(0).normal(size=(3, 4)))
-BACKGROUND = np.kron(np.random.default_rng(0).integers(20, 120, (8, 8)), np.ones((3, 3))).astype(
-    np.uint8
+from tests.detection.toys import (
+    POLICY,
+    SHAPE,
+    STEPS,
+    VECTOR_Q,
+    drifting,
+    game,
+    perturbed,
+    toy_monitor,
 )
-
-
-def game(seed, steps=STEPS):
-    """A bright sprite that wanders over the middle of a still background."""
-    frames = np.tile(BACKGROUND, (steps + 1, 1, 1))
-    for frame, (y, x) in zip(
-        frames, np.random.default_rng(seed).integers(4, 17, (steps + 1, 2)), strict=True
-    ):
-        frame[y : y + 3, x : x + 3] = 250
-    return np.stack([frames[:-1], frames[1:]], axis=1)
-
-
-def perturbed(perturbation, episode, onset=0):
-    return np.concatenate(
-        [episode[:onset] / 255, dx.attacks.run(perturbation, KEY, POLICY, episode).obs[onset:]],
-        dtype=np.float32,
-    )
-
-
-def drifting(count, seed):
-    return np.float32(
-        scipy.signal.lfilter(
-            [1], [1, -0.9], np.random.default_rng(seed).normal(size=(count, STEPS, 4)), axis=1
-        )
-    )
+from tests.support import always, compilations
 
 
 @pytest.fixture(scope="module")
 def monitor():
-    return dx.calibrate(POLICY, [game(seed) for seed in range(30)])
+    return toy_monitor()
 
 
 SHIFTS = {
@@ -64,7 +44,7 @@ def test_it_alarms_soon_after_the_onset_and_says_why(monitor, perturbation):
     verdict = dx.detect(monitor, POLICY, perturbed(perturbation, game(100), onset=30))
     assert verdict.alarm
     assert 30 <= verdict.step < 38
-    assert {"faint change", "unfamiliar"} & set(verdict.signals)
+    assert {"faint change", "whole screen"} & set(verdict.signals)
 
 
 def test_the_pure_pair_under_scan_and_vmap_agrees_with_detect(monitor):
@@ -88,11 +68,12 @@ def test_the_false_alarm_rate_holds_on_dependent_steps():
     episodes = drifting(300, 0)
     outline = dx.calibrate(VECTOR_Q, episodes[:30], 0.1)
     readings, rates = [read_episode(outline, VECTOR_Q, episode) for episode in episodes[30:]], []
+    summaries = [summarise(outline, [steps]) for steps in readings]
     for seed in range(25):
         order = np.random.default_rng(seed).permutation(len(readings))
-        monitor = set_threshold(outline, [readings[i] for i in order[:28]])
-        rates.append(np.mean([follow(monitor, readings[i])[0].alarm for i in order[28:68]]))
-    assert 0.06 < np.mean(rates) < 0.14
+        monitor = set_threshold(outline, [summaries[i] for i in order[:39]])
+        rates.append(np.mean([follow(monitor, readings[i])[0].alarm for i in order[39:79]]))
+    assert 0.04 < np.mean(rates) < 0.125
     assert dx.detect(outline, VECTOR_Q, 5 * episodes[-1]).alarm
 
 
@@ -101,10 +82,60 @@ def test_too_few_episodes_get_the_number_needed():
         dx.calibrate(VECTOR_Q, drifting(30, 0), 0.01)
 
 
-def test_past_its_length_it_cannot_tell(monitor):
-    late = perturbed(SHIFTS["noise"], game(100, 2 * STEPS), onset=STEPS)
-    assert dx.detect(monitor, POLICY, late)[:2] == ("could not tell", None)
-    assert dx.detect(monitor, POLICY, late[:0]).status == "could not tell"
+@pytest.mark.parametrize("fault", ["static", "nan", "blur"])
+def test_it_never_stops_watching(monitor, fault):
+    clean, onset = np.float32(game(100, 10 * STEPS) / 255), 9 * STEPS
+    late = {
+        "static": np.random.default_rng(0).integers(256, size=clean.shape) / 255,
+        "nan": clean * np.nan,
+        "blur": perturbed(SHIFTS["blur"], game(100, 10 * STEPS)),
+    }
+    assert monitor.steps == STEPS
+    assert dx.detect(monitor, POLICY, clean).status == "clean"
+    suspect = jnp.concatenate([clean[:onset], late[fault][onset:]])
+    assert onset <= dx.detect(monitor, POLICY, suspect).step < onset + 16
+
+
+def test_an_empty_episode_is_not_called_clean(monitor):
+    assert dx.detect(monitor, POLICY, game(0)[:0]).status == "could not tell"
+
+
+def test_one_long_episode_among_short_ones_keeps_the_rate():
+    long = [np.concatenate(part) for part in np.split(drifting(400, 1), 40)]
+    short = list(drifting(33, 0))
+    monitor = dx.calibrate(VECTOR_Q, [*short, long[0]])
+    assert monitor.steps == STEPS
+    assert sum(dx.detect(monitor, VECTOR_Q, episode).alarm for episode in long[1:]) <= 5
+
+
+def test_padded_episodes_are_refused_and_copies_count_once():
+    episodes = drifting(30, 0)
+    padded = np.pad(episodes, ((0, 0), (0, 9), (0, 0)))
+    with pytest.raises(dx.DialacError, match="ends in 9 steps of zeros"):
+        dx.calibrate(VECTOR_Q, padded)
+    with pytest.raises(dx.DialacError, match=r"not 15\. 15 more are copies"):
+        dx.calibrate(VECTOR_Q, [*episodes[:15], *episodes[:15, :40]])
+    once, twice = (dx.calibrate(VECTOR_Q, x) for x in (episodes, [*episodes, *episodes]))
+    assert (once.threshold, once.spread) == (twice.threshold, twice.spread)
+
+
+def test_a_signal_with_a_long_tail_leaves_the_others_keen():
+    outline = dx.calibrate(VECTOR_Q, drifting(30, 0))
+    rises = np.random.default_rng(0).uniform(1, 2, (40, 2))
+    rises[:4, 0] = 300, 400, 500, 600
+    summaries = [Summary(STEPS, {"a": 0, "b": 0}, {"a": a, "b": b}) for a, b in rises]
+    monitor = set_threshold(outline, summaries)
+    assert monitor.threshold * monitor.spread["b"] == pytest.approx(2, abs=0.1)
+
+
+def test_update_refuses_other_weights_and_compiles_once(monitor):
+    state, (first, second, *_) = detection.init(monitor, POLICY), game(100)
+    state, _ = detection.update(monitor, POLICY, state, first)
+    with compilations() as compiled, mock.patch("dialac_jax.detection.monitor.fingerprint", None):
+        detection.update(monitor, POLICY, state, second)
+    assert not compiled
+    with pytest.raises(dx.DialacError, match="another policy"):
+        detection.update(monitor, jax.tree.map(lambda p: p * 1.01, POLICY), state, second)
 
 
 def test_a_saved_monitor_works_and_refuses_another_policy(monitor, tmp_path):
@@ -124,13 +155,16 @@ def test_degenerate_states_are_neither_nan_nor_a_silent_pass(monitor):
     stills = [dx.detect(monitor, POLICY, np.repeat(s[None], STEPS, axis=0)) for s in game(100)[:8]]
     assert all(verdict.alarm for verdict in stills)
     assert any(verdict.signals == ("frozen",) for verdict in stills)
+    assert dx.detect(monitor, POLICY, np.zeros_like(game(0))).alarm
 
     def gated(s):  # Ties, dead units and no gradient at all, once s is far out.
         return VECTOR_Q(jnp.where(jnp.abs(s) < 50, s, 0))
 
     vector_monitor = dx.calibrate(gated, drifting(30, 0))
     tied = drifting(1, 1)[0] + 1000
-    assert np.isfinite(follow(vector_monitor, read_episode(vector_monitor, gated, tied))[1]).all()
+    assert np.isfinite(
+        follow(vector_monitor, read_episode(vector_monitor, gated, tied))[1].scores
+    ).all()
     assert dx.detect(vector_monitor, gated, tied).alarm
     assert dx.detect(dx.calibrate(VECTOR_Q, drifting(30, 0)), VECTOR_Q, tied * np.nan)[1:3] == (
         0,
@@ -141,7 +175,7 @@ def test_degenerate_states_are_neither_nan_nor_a_silent_pass(monitor):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in detection.DETECTORS if name not in ("policy_signals", "second_order")]
+    "name", [name for name in detection.DETECTORS if name not in ("all_signals", "second_order")]
 )
 def test_each_baseline_notices_a_gross_change(name):
     monitor = dx.calibrate(POLICY, [game(seed, 96) for seed in range(80)], 0.2, detector=name)
@@ -178,7 +212,7 @@ def test_an_attacker_who_knows_the_monitor_leaves_watched_pixels_alone(monitor):
     evasive = perturbed(detection.evasive_pgd(monitor), game(100))
     assert np.abs(evasive - game(100) / 255).max() == pytest.approx(1 / 255, rel=1e-3)
     faint = [
-        read_episode(monitor, POLICY, e)["faint change"].mean()
+        read_episode(monitor, POLICY, e).readings["faint change"].mean()
         for e in (game(100), evasive, perturbed(dx.attacks.pgd(), game(100)))
     ]
     assert faint[0] == faint[1] < faint[2]

@@ -1,4 +1,4 @@
-"""Our detector. It reads one forward and one backward pass of the policy, and nothing else.
+"""A detector that reads one forward and one backward pass of the policy, and nothing else.
 
     faint change      Much of a game's screen is still, so most positions of the first layer repeat
                       one value exactly. Sprites move them a lot; tampering moves them a little.
@@ -15,6 +15,7 @@ The first two need pixels and a first layer that is a convolution, and the third
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -24,6 +25,7 @@ from dialac_jax.agent.layers import Activations, kernel_of, layers_of, signal_of
 from dialac_jax.agent.pixels import GREY_LEVELS
 from dialac_jax.batching import map_states
 from dialac_jax.detection.detector import (
+    SLOW,
     Detector,
     Readings,
     Reference,
@@ -34,6 +36,7 @@ from dialac_jax.detection.detector import (
     running_means,
 )
 from dialac_jax.geometry.quantities import margin, probe_with_activations
+from dialac_jax.keys import key_from_seed
 
 # Changes at a position of the first layer, in units of its response to ±1/255 noise.
 _ROUNDING, _FAINT, _SPRITE = 1 / 64, 2.0, 32.0
@@ -73,11 +76,15 @@ def _moved(reference: Reference, first: Array) -> Array:
     return jnp.sqrt(jnp.square(first - reference["first/usual"]) @ jnp.ones(first.shape[-1]))
 
 
-def watched_positions(reference: Reference, first: Array, reach: float) -> Array:
-    """Where a change of up to `reach` could count as faint or unfamiliar."""
-    moved = _moved(reference, first)
+def _blind_spots(reference: Reference, agent: Agent, obs: Array) -> Array:
+    """The pixels that no position sees at which one grey level could count."""
+    if "first/usual" not in reference:
+        return jnp.ones(obs.shape, bool)
+    first, pullback = jax.vjp(lambda s: first_layer(agent, agent.activations(s)), obs)
+    moved, reach = _moved(reference, first), 1.5
     faint = (moved - reach < _FAINT) & (reference["first/faint"] < _SELDOM)
-    return faint | ((moved + reach > reference["first/furthest"]) & (moved - reach < _SPRITE))
+    watched = faint | ((moved + reach > reference["first/furthest"]) & (moved - reach < _SPRITE))
+    return pullback(watched[:, None] * jax.random.normal(key_from_seed(0), first.shape))[0] == 0
 
 
 def _features(agent: Agent, obs: Array) -> dict[str, Array]:
@@ -148,7 +155,13 @@ def _fold(memory: Any, readings: Readings, step: Array) -> tuple[Any, Signals]:
 def _least_spread(signal: str) -> float:
     """For signals that the fitting episodes may never raise at all."""
     floors = {"faint change": 0.004, "unfamiliar": 0.02, "no gradient": 0.25, "frozen": 16.0}
-    return floors.get(signal.removesuffix(" (slow)"), 0.1)
+    return floors.get(signal.removesuffix(SLOW), 0.1)
 
 
-POLICY_SIGNALS = Detector(_fit, _read, _fold, _least_spread)
+def _clear_rise(signal: str) -> float:
+    return 256.0 if signal == "frozen" else 0.0
+
+
+POLICY_SIGNALS = Detector(
+    _fit, _read, _fold, _least_spread, clear_rise=_clear_rise, blind_spots=_blind_spots
+)

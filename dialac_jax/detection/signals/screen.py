@@ -1,0 +1,85 @@
+"""What each pixel has shown in clean play. A game draws few grey levels at any one place.
+
+faint change    Pixels at a level that they never showed, right beside one that they often show.
+whole screen    Nearly all the pixels that usually hold still have moved. A new level of a game
+                leaves its border and its score in place.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.ndimage
+from jax import Array
+
+from dialac_jax.agent.agent import Agent
+from dialac_jax.agent.pixels import GREY_LEVELS
+from dialac_jax.agent.spec import ObsSpec
+from dialac_jax.detection.detector import Readings, Reference
+
+_LEVELS = GREY_LEVELS + 1
+_OFTEN, _STILL = 0.005, 0.9  # Shares of the clean frames.
+_FAINT_LEVELS = 2
+_OFF_GRID = 1e-3  # Of a grey level.
+
+# What a level means at a pixel. It is novel if nothing within one level of it was ever shown.
+_FAINT, _NOVEL, _MOVED = 1, 2, 4
+_NEW_SCREEN = 0.03  # The share of novel pixels from which a screen counts as new,
+_FAINT_BY_CHANCE = 0.25  # and how many faint ones each may then bring with it.
+_NEARLY_ALL = 0.9
+
+
+def fit(agent: Agent, states: np.ndarray) -> Reference:
+    frames = _frames(agent.spec, states)
+    exact = frames if frames.dtype == np.uint8 else frames * np.float32(GREY_LEVELS)
+    levels = exact if frames.dtype == np.uint8 else np.rint(exact).astype(np.uint8)
+    pixels = np.ascontiguousarray(levels.T)
+    shares = np.stack([np.bincount(pixel, minlength=_LEVELS) for pixel in pixels], 1) / len(levels)
+
+    def near(marked: np.ndarray, reach: int) -> np.ndarray:
+        return scipy.ndimage.maximum_filter1d(marked, 2 * reach + 1, axis=0)
+
+    shown = shares > 0
+    faint = ~shown & near(shares > _OFTEN, _FAINT_LEVELS)
+    # Three levels wide, so that a pixel still holds still under a sensor's noise.
+    at_rest = near(3 * scipy.ndimage.uniform_filter1d(shares, 3, 0, mode="constant") > _STILL, 1)
+    is_still = at_rest.any(0)
+    meaning = _FAINT * faint + _NOVEL * (~faint & ~near(shown, 1)) + _MOVED * (is_still & ~at_rest)
+    return {
+        "screen/meaning": meaning.astype(np.uint8),
+        "screen/still": np.float32(max(is_still.mean(), 0.01)),
+        "screen/on grid": np.float32(exact is levels or np.abs(exact - levels).max() < _OFF_GRID),
+    }
+
+
+def read(reference: Reference, agent: Agent, obs: Array) -> Readings:
+    meaning = _meaning(reference, agent, obs)
+    faint, novel, moved = (_count(meaning & kind) for kind in (_FAINT, _NOVEL, _MOVED))
+    is_new = novel > _NEW_SCREEN * meaning.size
+    moved_share = moved / meaning.size / reference["screen/still"]
+    return {
+        "faint change": jnp.maximum(faint - is_new * _FAINT_BY_CHANCE * novel, 0) / meaning.size,
+        "whole screen": jnp.clip(2 * (moved_share - _NEARLY_ALL) / (1 - _NEARLY_ALL), 0, 1),
+        "new screen": is_new,
+        "histogram": jnp.log1p(jnp.stack([faint, novel, moved])),
+    }
+
+
+def blind_spots(reference: Reference, agent: Agent, obs: Array) -> Array:
+    return (_meaning(reference, agent, obs) & _FAINT == 0).reshape(obs.shape)
+
+
+def _frames[T: (np.ndarray, Array)](spec: ObsSpec, obs: T) -> T:
+    """Rows of pixels. The frames of a stack all show one screen."""
+    return obs.reshape(-1, int(np.prod(spec.sides if spec.layout == "chw" else spec.shape)))
+
+
+def _meaning(reference: Reference, agent: Agent, obs: Array) -> Array:
+    exact = _frames(agent.spec, obs) * GREY_LEVELS
+    levels = jnp.clip(jnp.nan_to_num(exact + 0.5), 0, GREY_LEVELS).astype(jnp.int32)
+    places = levels * levels.shape[1] + jnp.arange(levels.shape[1])[None]
+    meaning = reference["screen/meaning"].ravel().at[places].get(mode="promise_in_bounds")
+    is_off_grid = jnp.abs(exact - levels) * reference["screen/on grid"] > _OFF_GRID
+    return jnp.where(is_off_grid, meaning & _MOVED | _FAINT, meaning)
+
+
+def _count(marked: Array) -> Array:
+    return jnp.sum((marked != 0).ravel(), dtype=jnp.float32)
