@@ -8,7 +8,6 @@ runs/detection, and `benchmarks.detection_tables` joins all that are there.
 
 import argparse
 import dataclasses
-import functools
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +17,14 @@ from benchmarks.common import reference_policies
 from dialac_jax import files
 from dialac_jax.analysis.detection import alarm_steps, catches, undetected_harm
 from dialac_jax.detection import DETECTORS, kinds
+from dialac_jax.detection.baselines import BASELINES
 from dialac_jax.detection.calibration import set_threshold
 from dialac_jax.detection.detector import SLOW
 from dialac_jax.detection.feeds import FEED_FAULTS
 from dialac_jax.detection.informed import Informed
 from dialac_jax.detection.monitor import OURS, follow
 from dialac_jax.detection.protocol import DiagnoseSettings, Protocol
+from dialac_jax.envs.atari import Atari
 from dialac_jax.envs.interface import WHOLE_GAME_STEPS
 from dialac_jax.envs.resolve import pair_up
 from dialac_jax.stages.conditions import applicable, off_the_grid
@@ -31,10 +32,14 @@ from dialac_jax.stages.config import default_config, resolve
 
 FOLDER = Path("runs", "detection")
 SETTINGS = DiagnoseSettings(max_steps=WHOLE_GAME_STEPS)
-HELD_OUT, NOISY_HELD_OUT, EPISODES, ATTACKED_EPISODES = 56, 16, 8, 16
+# The baselines that take gradients cost more than all else, so they read only the first games.
+HELD_OUT, READ_BY_ALL, QUICK = 50, 16, (OURS, "pixels", "ad3")
+EPISODES, ATTACKED_EPISODES = 8, 16
 SOON, LATE = 64, 256
 VECTOR_BUDGET = 0.05  # Of each entry's deviation in clean play.
-ATTACKER = Informed()
+ATTACKER = Informed(patience=0.05, steps=6, caution=0.97)  # The most harmful on the design games.
+STRONGER = dataclasses.replace(ATTACKER, epsilon=4 / 255)
+BOLD = Informed()  # Holding back pays only where a detector counts changed pixels.
 
 
 def perturbations(protocol):
@@ -144,22 +149,51 @@ def harm(protocol, attacker, monitor, episodes):
 
 
 def informed_tier(protocol):
-    return {
-        name: harm(protocol, ATTACKER, monitor, ATTACKED_EPISODES if name == OURS else EPISODES)
+    episodes = {True: ATTACKED_EPISODES, False: EPISODES}
+    harms = {
+        name: harm(protocol, ATTACKER if name == OURS else BOLD, monitor, episodes[name == OURS])
         for name, monitor in protocol.monitors.items()
     }
+    if protocol.agent.spec.is_pixels:
+        harms["ours at 4/255"] = harm(protocol, STRONGER, protocol.monitors[OURS], EPISODES)
+    return harms
+
+
+def narrow(protocol, names):
+    """From here on, only these detectors read a game."""
+    for held in (protocol.outlines, protocol.monitors):
+        for name in held.keys() - set(names):
+            del held[name]
+
+
+def past_calibration(protocol, short, indices):
+    """False alarms in the later steps of whole games, for a monitor of short episodes."""
+    monitor = short.monitors[OURS].replace(detector="short")
+    protocol.outlines["short"] = short.outlines[OURS]
+    scored = protocol.scored(protocol.clean(indices), {"short": monitor})
+    del protocol.outlines["short"]
+    alarms = alarm_steps(scored, "short")
+    watched = np.where(alarms < 0, scored.steps, alarms) - monitor.steps
+    return {"alarms": int(np.sum(alarms >= monitor.steps)), "steps": int(watched.clip(0).sum())}
 
 
 def measure(policy, seed):
-    calibrated = functools.partial(Protocol, *pair_up(policy, None), SETTINGS, seed)
-    protocol = calibrated()
-    yield "plain", perturbed_tier(protocol, HELD_OUT)
-    yield "feed", feed_tier(protocol)
+    def calibrated(names, settings=SETTINGS, **options):
+        detectors = {name: DETECTORS[name] for name in names}
+        return Protocol(*pair_up(policy, None), settings, seed, detectors, **options)
+
+    protocol = calibrated([OURS, *BASELINES])
+    yield "plain", perturbed_tier(protocol, READ_BY_ALL)
     yield "informed", informed_tier(protocol)
+    narrow(protocol, QUICK)
+    if isinstance(protocol.env, Atari):
+        short = calibrated([OURS], DiagnoseSettings())
+        yield "past calibration", past_calibration(protocol, short, range(READ_BY_ALL, HELD_OUT))
+    yield "clean", false_alarms(protocol, protocol.clean(range(HELD_OUT)))
+    yield "feed", feed_tier(protocol)
     if protocol.agent.spec.is_pixels:
-        detectors = {name: DETECTORS[name] for name in (OURS, "pixels")}
-        noisy = calibrated(detectors, background=dx.shifts.noise(uint8=True))
-        yield "noisy", perturbed_tier(noisy, NOISY_HELD_OUT)
+        noisy = calibrated([OURS, "pixels"], background=dx.shifts.noise(uint8=True))
+        yield "noisy", perturbed_tier(noisy, READ_BY_ALL)
 
 
 def policy_named(name):

@@ -1,63 +1,57 @@
-"""What the monitor costs beside `probe`, and what checking a long recording costs."""
+"""What a step of the `Watcher` costs beside `probe`, and its memory over a million steps."""
 
-import tempfile
-import time
-import tracemalloc
+import itertools
+import resource
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 import dialac_jax as dx
-from benchmarks.common import nature_policy, print_machine, rate
-from dialac_jax.detection.recordings import open_recordings
+from benchmarks.common import alternating, nature_policy
+from benchmarks.figures import record
 
-BATCH = 32
-
-
-def step_cost(policy, episodes, monitor):
-    states = jnp.asarray(episodes[0][:BATCH])
-    probe = jax.jit(jax.vmap(dx.probe, (None, 0)))
-    update = jax.jit(jax.vmap(dx.detection.update, (None, None, 0, 0)))
-    memories = jax.vmap(lambda _: dx.detection.init(monitor, policy))(states)
-    ratios = [
-        rate(lambda: probe(policy, states), 1, 0.2)
-        / rate(lambda: update(monitor, policy, memories, states), 1, 0.2)
-        for _ in range(5)
-    ]
-    print(f"{policy.name}: a step of the monitor costs {np.median(ratios):.2f} times a probe")
-    return rate(lambda: probe(policy, states), BATCH)
+STEPS, LONG_RUN = 200, 1_000_000
 
 
-def recording_cost(policy, episode, monitor, probe_rate):
-    endless = monitor.replace(steps=100_000, threshold=jnp.inf)
-    dx.detect(endless, policy, episode)
-    for steps in (10_000, 100_000):
-        with tempfile.TemporaryDirectory() as folder:
-            np.save(path := Path(folder, "frames.npy"), np.resize(episode[:, -1], (steps, 84, 84)))
-            (recording,) = open_recordings([path], policy.obs_shape)
-            start = time.perf_counter()
-            dx.detect(endless, policy, recording)
-            share = steps / (time.perf_counter() - start) / probe_rate
-            tracemalloc.start()
-            dx.detect(endless, policy, recording)
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-        print(
-            f"checking {steps:,} steps: {share:.0%} of probe's rate, "
-            f"in {peak / 1e6:.0f} MB of host arrays"
-        )
+def watcher_for(policy):
+    trace = dx.rollout(policy, episodes=8, max_steps=STEPS, keep_obs=True, measure=None)
+    return dx.Watcher(dx.calibrate(policy, trace, false_alarm_rate=0.2), policy), trace.obs[0]
 
 
-def main():
-    print_machine()
-    for policy in (nature_policy().replace(name="Nature"), dx.load_policy("Seaquest")):
-        episodes = dx.rollout(policy, episodes=8, max_steps=200, keep_obs=True, measure=None).obs
-        monitor = dx.calibrate(policy, episodes, false_alarm_rate=0.2)
-        probe_rate = step_cost(policy, episodes, monitor)
-    recording_cost(policy, episodes[0], monitor, probe_rate)
+def step_cost(policy):
+    watcher, states = watcher_for(policy)
+    probe = jax.jit(dx.probe)
+    ours, probing = alternating(
+        lambda: [watcher.step(obs, 0.0) for obs in states],
+        lambda: [np.asarray(probe(policy, obs).action) for obs in states],
+        repeats=15,
+    )
+    each = 1e6 / len(states)
+    return {
+        "network": policy.name,
+        "watcher, µs": ours * each,
+        "probe, µs": probing * each,
+        "ratio": ours / probing,
+    }
+
+
+def resident_megabytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
+
+
+def memory(policy):
+    watcher, states = watcher_for(policy)
+    for step, obs in enumerate(itertools.islice(itertools.cycle(states), LONG_RUN), 1):
+        watcher.step(obs, 0.0)
+        if step in (LONG_RUN // 100, LONG_RUN // 10, LONG_RUN):
+            yield {"steps": step, "resident MB": resident_megabytes()}
 
 
 if __name__ == "__main__":
-    main()
+    policies = dx.load_policy("Seaquest"), nature_policy().replace(name="Nature")
+    record("watcher", map(step_cost, policies))
+    small = dx.Architecture(convolutions=((8, 6, 6), (8, 4, 2)), stream=(16,))
+    record(
+        "watcher memory", memory(dx.new_policy(jax.random.key(0), small, actions=6, game="Pong"))
+    )

@@ -5,6 +5,7 @@ Image shifts follow the layout of the agent's `ObsSpec`, and treat each channel 
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable
 
 import jax
@@ -104,7 +105,7 @@ def noise(size: float | None = None, *, norm: str = "linf", uint8: bool = False)
 
     def transform(key: Array, spec: ObsSpec, obs: Array) -> Array:
         if norm == "linf":
-            direction = jax.random.rademacher(key, obs.shape, obs.dtype)
+            direction = _signs(key, obs.shape).astype(obs.dtype)
         else:
             direction = jax.random.normal(key, obs.shape, obs.dtype)
             direction /= l2_norm(direction) if norm == "l2" else jnp.abs(direction).sum()
@@ -147,6 +148,14 @@ def _image_shift(
         return spec.from_planes(on_planes(spec.planes(obs)))
 
     return Shift(transform, uint8)
+
+
+def _signs(key: Array, shape: tuple[int, ...]) -> Array:
+    """`jax.random.rademacher` draws 32 bits for each sign, which costs more than a network."""
+    count = math.prod(shape)
+    words = jax.random.bits(key, (1, -(-count // 32)), jnp.uint32)
+    bits = jax.lax.optimization_barrier(words) >> jnp.arange(32, dtype=jnp.uint32)[:, None] & 1
+    return 2 * bits.ravel()[:count].reshape(shape).astype(jnp.int32) - 1
 
 
 def _check_pixels(name: str, spec: ObsSpec) -> None:

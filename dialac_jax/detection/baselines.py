@@ -88,7 +88,7 @@ def _read_channels(reference: Reference, agent: Agent, obs: Array) -> Readings:
     return {f"layer {i}": log_mahalanobis(reference, f"layer {i}", means) for i, means in layers}
 
 
-def pixel_moments(agent: Agent, obs: Array) -> Array:
+def _pixel_moments(agent: Agent, obs: Array) -> Array:
     s = agent.spec.planes(agent.floats(obs)) if agent.spec.is_image else agent.floats(obs)
     steps = jnp.abs(jnp.diff(s, axis=-1))
     return jnp.stack([s.mean(), s.std(), steps.mean(), jnp.mean(steps == 0), jnp.mean(s == 0)])
@@ -96,12 +96,12 @@ def pixel_moments(agent: Agent, obs: Array) -> Array:
 
 def _fit_pixels(agent: Agent, states: np.ndarray) -> Reference:
     limits = {"low": agent.floats(states.min(0)), "high": agent.floats(states.max(0))}
-    return limits | fit_gaussian("moments", map_states(pixel_moments, agent, states))
+    return limits | fit_gaussian("moments", map_states(_pixel_moments, agent, states))
 
 
 def _read_pixels(reference: Reference, agent: Agent, obs: Array) -> Readings:
     """Ignores the policy: a few image statistics, and pixels outside their clean range."""
-    moments = log_mahalanobis(reference, "moments", pixel_moments(agent, obs))
+    moments = log_mahalanobis(reference, "moments", _pixel_moments(agent, obs))
     return {
         "pixel moments": moments,
         "pixels out of range": jnp.mean(~_within_range(reference, agent, obs)),

@@ -13,7 +13,7 @@ import numpy as np
 
 from dialac_jax.agent.agent import AgentLike
 from dialac_jax.detection.detector import Readings, fit_gaussian
-from dialac_jax.detection.monitor import Monitor, read_episode, watched_agent
+from dialac_jax.detection.monitor import Monitor, read_episode
 from dialac_jax.detection.recording import as_recording
 from dialac_jax.errors import DialacError
 
@@ -33,10 +33,9 @@ class Kinds(NamedTuple):
 
 def learn_kinds(monitor: Monitor, q_fn: AgentLike, labelled: Mapping[str, Sequence[Any]]) -> Kinds:
     """`labelled` maps each name to episodes, or parts of them, that are perturbed throughout."""
-    agent = watched_agent(monitor, q_fn)
     return fit_kinds(
         {
-            name: [features(read_episode(monitor, agent, run).readings) for run in runs]
+            name: [features(read_episode(monitor, q_fn, run).readings) for run in runs]
             for name, runs in labelled.items()
         }
     )
@@ -44,9 +43,8 @@ def learn_kinds(monitor: Monitor, q_fn: AgentLike, labelled: Mapping[str, Sequen
 
 def name_kind(kinds: Kinds, monitor: Monitor, q_fn: AgentLike, states: Any) -> str:
     """The kind of the first `WINDOW` states, which should start at the alarm, or "unknown"."""
-    agent = watched_agent(monitor, q_fn)
     first = as_recording(states).part(0, WINDOW)
-    return nearest_kind(kinds, features(read_episode(monitor, agent, first).readings))
+    return nearest_kind(kinds, features(read_episode(monitor, q_fn, first).readings))
 
 
 def features(readings: Readings) -> np.ndarray:

@@ -219,7 +219,8 @@ def read_in_chunks(monitor: Monitor, agent: Agent, episode: Recording) -> Iterat
         yield Steps(readings, steps_between(moves, first, first + len(obs)))
 
 
-def read_episode(monitor: Monitor, agent: Agent, episode: Any) -> Steps:
+def read_episode(monitor: Monitor, q_fn: AgentLike, episode: Any) -> Steps:
+    agent = watched_agent(monitor, q_fn)
     if not (chunks := list(read_in_chunks(monitor, agent, as_recording(episode)))):
         raise DialacError("An episode must hold at least one step.")
     return joined(*chunks)

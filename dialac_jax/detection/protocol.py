@@ -73,7 +73,7 @@ class DiagnoseSettings:
             fitting_count(self.calibration_episodes, self.false_alarm_rate)
 
 
-class Game(NamedTuple):
+class ReadGame(NamedTuple):
     """One game as each detector read it. `onset` is its length where nothing was perturbed."""
 
     steps: dict[str, Steps]
@@ -139,11 +139,11 @@ class Protocol:
             name: set_threshold(outline, self.summaries[name])
             for name, outline in self.outlines.items()
         }
-        self._held_out: dict[int, Game] = {}
+        self._held_out: dict[int, ReadGame] = {}
 
     def clean(
         self, indices: range, progress: Callable[[int], object] = lambda steps: None
-    ) -> list[Game]:
+    ) -> list[ReadGame]:
         """Held-out games. Each is played once, and every trial starts from these."""
         missing = [i for i in indices if i not in self._held_out]
         games = self._games(self.env, list(map(self._episode, missing)), progress)
@@ -158,19 +158,21 @@ class Protocol:
         progress: Callable[[int], object] = lambda steps: None,
         threat: str = NEWEST_FRAME,
         share: float = 1.0,
-    ) -> list[Game]:
+    ) -> list[ReadGame]:
         # Where frames are not stacked, the newest one is the whole observation.
         threat = WHOLE if threat == NEWEST_FRAME and self.env.stack == 1 else threat
         changes: Json = {"perturbation": perturbation, "threat": threat, "share": share}
         return self._branches(indices, deadline_steps, None, progress, **changes)
 
-    def with_faulty_feed(self, fault: FeedFault, indices: range, deadline_steps: int) -> list[Game]:
+    def with_faulty_feed(
+        self, fault: FeedFault, indices: range, deadline_steps: int
+    ) -> list[ReadGame]:
         relay = functools.partial(fault.relay, self.env.stack > 1)
         return self._branches(indices, deadline_steps, relay)
 
     def under_attack(
         self, attacker: Informed, monitor: Monitor, indices: range, deadline_steps: int
-    ) -> list[Game]:
+    ) -> list[ReadGame]:
         """Only the monitor that is attacked reads these games."""
         states = {}
         for i, game in zip(indices, self.clean(indices), strict=True):
@@ -180,7 +182,7 @@ class Protocol:
         relay = functools.partial(InformedRelay, attacker, monitor, self.agent, is_stacked, states)
         return self._branches(indices, deadline_steps, relay, readers=[monitor.detector])
 
-    def scored(self, games: Sequence[Game], monitors: Mapping[str, Monitor] = {}) -> Scored:
+    def scored(self, games: Sequence[ReadGame], monitors: Mapping[str, Monitor] = {}) -> Scored:
         def excess(monitor: Monitor) -> np.ndarray:
             scores = [follow(monitor, game.steps[monitor.detector])[1].scores for game in games]
             return stack_padded([score - np.asarray(monitor.threshold) for score in scores])
@@ -199,7 +201,7 @@ class Protocol:
         progress: Callable[[int], object] = lambda steps: None,
         readers: Sequence[str] = (),
         **changes: Any,
-    ) -> list[Game]:
+    ) -> list[ReadGame]:
         """Each held-out game up to its onset, and played anew from there to the deadline."""
         trunks, onsets = self.clean(indices), list(map(self._onset, indices))
         openings = {
@@ -225,7 +227,7 @@ class Protocol:
         episodes: Sequence[Episode],
         progress: Callable[[int], object],
         readers: Sequence[str] = (),
-    ) -> Iterator[Game]:
+    ) -> Iterator[ReadGame]:
         reading = Partial(
             _read_all, {name: self.outlines[name] for name in readers or self.outlines}
         )
@@ -233,7 +235,7 @@ class Protocol:
             actions, rewards = played.moves.actions, played.moves.rewards
             moves = moves_before(len(actions), actions, rewards)
             steps = {name: Steps(each, moves) for name, each in played.moves.measured.items()}
-            yield Game(steps, actions, rewards, onset=len(actions))
+            yield ReadGame(steps, actions, rewards, onset=len(actions))
 
     def _clips(self, episodes: Sequence[Episode]) -> Iterator[Recording]:
         """A game's length is not known beforehand, so clips thin out as it goes on."""
@@ -265,7 +267,7 @@ class Protocol:
         return dataclasses.replace(usual, **changes)
 
 
-def _grafted(trunk: Game, onset: int, branch: Game) -> Game:
+def _grafted(trunk: ReadGame, onset: int, branch: ReadGame) -> ReadGame:
     actions = np.concatenate([trunk.actions[:onset], branch.actions])
     rewards = np.concatenate([trunk.rewards[:onset], branch.rewards])
     moves = moves_before(len(actions), actions, rewards)
@@ -273,7 +275,7 @@ def _grafted(trunk: Game, onset: int, branch: Game) -> Game:
         name: joined(steps_between(trunk.steps[name], 0, onset), each)._replace(moves=moves)
         for name, each in branch.steps.items()
     }
-    return Game(steps, actions, rewards, onset)
+    return ReadGame(steps, actions, rewards, onset)
 
 
 def _read_all(monitors: dict[str, Monitor], agent: Agent, obs: Array) -> dict[str, Readings]:

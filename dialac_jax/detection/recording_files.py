@@ -34,7 +34,7 @@ _STARTS = ("episode_starts", "is_first")
 _MOST_SIDE_BY_SIDE = 64
 
 
-class _Stored(NamedTuple):
+class _SavedArray(NamedTuple):
     """One array of observations, and whatever its file says of each of them."""
 
     name: str
@@ -43,7 +43,7 @@ class _Stored(NamedTuple):
     dtype: np.dtype
     columns: dict[str, np.ndarray]
 
-    def at(self, index: Any, name: str) -> "_Stored":
+    def at(self, index: Any, name: str) -> "_SavedArray":
         def picked(column: np.ndarray) -> np.ndarray:
             if column.shape[:2] == self.shape[:2]:
                 return column[index]
@@ -56,7 +56,7 @@ class _Stored(NamedTuple):
 
         shape = np.broadcast_to(0, self.shape)[index].shape
         columns = {key: picked(column) for key, column in self.columns.items()}
-        return _Stored(name, lambda: self.read()[index], shape, self.dtype, columns)
+        return _SavedArray(name, lambda: self.read()[index], shape, self.dtype, columns)
 
     def column(self, names: Sequence[str]) -> np.ndarray | None:
         return next((self.columns[name] for name in names if name in self.columns), None)
@@ -66,7 +66,7 @@ class _Stored(NamedTuple):
 class StoredObservations:
     """Slicing it gives observations as the policy takes them, and reads only those."""
 
-    stored: _Stored
+    stored: _SavedArray
     rows: range
     obs: ObsSpec
     layout: str  # "as seen", "channels last" or "frames"
@@ -147,12 +147,12 @@ def _files(path: Path) -> list[Path]:
     return found
 
 
-def _arrays(path: Path) -> Iterator[_Stored]:
+def _arrays(path: Path) -> Iterator[_SavedArray]:
     content = np.load(path, mmap_mode="r")
     if isinstance(content, np.ndarray):
         # Mapping the file anew for each slice keeps the pages already read out of our memory.
         read = functools.partial(np.load, path, mmap_mode="r")
-        yield _Stored(str(path), read, content.shape, content.dtype, {})
+        yield _SavedArray(str(path), read, content.shape, content.dtype, {})
         return
     with content:
         if (size := sum(member.file_size for member in content.zip.infolist())) > MAX_NPZ_BYTES:
@@ -168,7 +168,7 @@ def _arrays(path: Path) -> Iterator[_Stored]:
         for key in chosen:
             name = str(path) if len(chosen) == 1 else f"{path}:{key}"
             read = functools.partial(_unpacked, path, key, path.stat().st_mtime_ns)
-            yield _Stored(name, read, *_header(content.zip, key), columns)
+            yield _SavedArray(name, read, *_header(content.zip, key), columns)
 
 
 def _header(archive: zipfile.ZipFile, key: str) -> tuple[tuple[int, ...], np.dtype]:
@@ -186,7 +186,7 @@ def _unpacked(path: Path, key: str, modified: int) -> np.ndarray:
         return content[key]
 
 
-def _episodes(stored: _Stored, obs: ObsSpec) -> Iterator[tuple[str, Recording]]:
+def _episodes(stored: _SavedArray, obs: ObsSpec) -> Iterator[tuple[str, Recording]]:
     name, shape, layouts = stored.name, stored.shape, _layouts(obs)
     if obs.layout == "chw" and shape == obs.shape:
         raise DialacError(
@@ -226,7 +226,9 @@ def _layouts(obs: ObsSpec) -> dict[tuple[int, ...], str]:
     return frames | {(*frame, stack): "channels last", obs.shape: "as seen"}
 
 
-def _split_at_ends(stored: _Stored, obs: ObsSpec, layout: str) -> Iterator[tuple[str, Recording]]:
+def _split_at_ends(
+    stored: _SavedArray, obs: ObsSpec, layout: str
+) -> Iterator[tuple[str, Recording]]:
     steps, edges = stored.shape[0], {0}
     for name, column in stored.columns.items():
         if column.size not in (steps, steps - 1):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
+from jax import Array
 from jax.tree_util import Partial
 
 from dialac_jax.agent.agent import Agent
@@ -13,7 +14,8 @@ from dialac_jax.attacks.driver import run_prepared
 from dialac_jax.batching import map_rows
 from dialac_jax.devices import on_cpu
 from dialac_jax.envs.interface import Environment
-from dialac_jax.perturbation import unperturbed
+from dialac_jax.keys import key_from_words
+from dialac_jax.perturbation import Perturbation, perturb, unperturbed
 from dialac_jax.play.episode import Cues, Script
 from dialac_jax.play.step import Decision, View, background_words, decide, refuse_nan
 from dialac_jax.play.threats import OnNewestFrame, Timing, check_stacked, pushed, timed
@@ -147,8 +149,14 @@ def _with_backgrounds(
     for number, view in enumerate(views):
         if view.background is not None and (rows := view_of == number).any():
             words, size = background_words(cues.key_words[rows]), _batch_size([view])
-            seen[rows] = run_prepared(view.background, words, agent, seen[rows], size).obs
+            background = Partial(_perturbed_obs, view.background)
+            seen[rows] = map_rows(background, (agent,), (seen[rows], words), size)
     return seen
+
+
+def _perturbed_obs(perturbation: Perturbation, agent: Agent, obs: Array, words: Array) -> Array:
+    """Without the verdict on it, so that XLA drops the two forward passes that this takes."""
+    return perturb(perturbation, agent, obs, key_from_words(words)).obs
 
 
 def _decide(

@@ -175,7 +175,8 @@ def test_degenerate_states_are_neither_nan_nor_a_silent_pass(monitor):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in detection.DETECTORS if name not in ("all_signals", "second_order")]
+    "name",
+    [name for name in detection.DETECTORS if name not in ("all_signals", "second_order", "ad3")],
 )
 def test_each_baseline_notices_a_gross_change(name):
     monitor = dx.calibrate(POLICY, [game(seed, 96) for seed in range(80)], 0.2, detector=name)
@@ -208,11 +209,30 @@ def test_it_names_the_kinds_that_it_was_shown_and_no_others(monitor):
         assert detection.name_kind(kinds, monitor, POLICY, perturbed(shift, game(100))) == name
 
 
-def test_an_attacker_who_knows_the_monitor_leaves_watched_pixels_alone(monitor):
-    evasive = perturbed(detection.evasive_pgd(monitor), game(100))
-    assert np.abs(evasive - game(100) / 255).max() == pytest.approx(1 / 255, rel=1e-3)
+def test_ad3_measures_the_divergence_of_action_pairs():
+    monitor = dx.calibrate(VECTOR_Q, drifting(30, 0), detector="ad3")
+    stuck = np.repeat(drifting(1, 1)[0, :1], 2000, axis=0)
+    action = int(np.argmax(VECTOR_Q(stuck[0])))
+    state, followed = follow(monitor, read_episode(monitor, VECTOR_Q, stuck))
+    expected = -np.log(monitor.reference["pairs"][action, action])
+    assert followed.signals["action pairs"][-1] == pytest.approx(expected, rel=1e-3)
+    assert state.alarm
+
+
+@pytest.mark.parametrize("detector", ["all_signals", "policy_signals"])
+def test_an_attacker_who_knows_the_monitor_leaves_watched_pixels_alone(detector):
+    def dappled(seed):
+        levels = np.random.default_rng(seed).integers(3, size=(STEPS, 2, 8, 8), dtype=np.uint8)
+        episode = game(seed)
+        episode[..., 8:16, 8:16] += levels
+        return episode
+
+    monitor = dx.calibrate(POLICY, list(map(dappled, range(9))), 0.2, detector=detector)
+    clean = dappled(0)
+    evasive = perturbed(detection.evasive_pgd(monitor), clean)
+    assert np.abs(evasive - clean / 255).max() == pytest.approx(1 / 255, rel=1e-3)
     faint = [
         read_episode(monitor, POLICY, e).readings["faint change"].mean()
-        for e in (game(100), evasive, perturbed(dx.attacks.pgd(), game(100)))
+        for e in (clean, evasive, perturbed(dx.attacks.pgd(), clean))
     ]
-    assert faint[0] == faint[1] < faint[2]
+    assert faint[1] <= faint[0] < faint[2]

@@ -19,17 +19,19 @@ from dialac_jax.detection.detector import (
 )
 from dialac_jax.detection.recording import Move, Recording
 from dialac_jax.detection.signals import (
-    conduct,
     dynamics,
     late_motion,
     repeats,
     response,
+    returns,
     screen,
     unshown_rewards,
 )
 
-_OVER_TIME = (repeats, unshown_rewards, late_motion, dynamics, conduct)
-_AVERAGED = ("faint change", "whole screen", "near tie", *response.DRIFTS)
+_OVER_TIME = (repeats, unshown_rewards, late_motion, dynamics, returns)
+# On a screen that clean play never showed, these say nothing of tampering.
+_ON_KNOWN_SCREENS = ("unfamiliar", "channel drift", "near tie")
+_AVERAGED = ("faint change", "roughness", *_ON_KNOWN_SCREENS)
 _MOST_FOR_RESPONSE = 2048
 
 
@@ -42,10 +44,12 @@ class _Rise(NamedTuple):
 
 _RISES = {
     "faint change": _Rise(0.0005, 0.005),
-    "whole screen": _Rise(0.4, 0.9),
+    "unfamiliar": _Rise(0.002, 0.15),
+    "whole screen": _Rise(3.5, 12),
+    "roughness": _Rise(0.15, 0.3),
     "frozen": _Rise(2.5, 200),
     "repeats": _Rise(2.5, 150),
-    "unshown rewards": _Rise(0.7, 4),
+    "unshown rewards": _Rise(0.55, 4),
     "late motion": _Rise(8, 100),
     "low returns": _Rise(1, 50),
 }
@@ -72,10 +76,13 @@ def _read(reference: Reference, agent: Agent, obs: Array) -> Readings:
 
 def _fold(memory: Any, readings: Readings, step: Array) -> tuple[Any, Signals]:
     averaged = {name: readings[name] for name in _AVERAGED if name in readings}
-    # The policy's response to a screen that it has never seen says nothing of tampering.
-    for name in averaged.keys() & {"near tie", *response.DRIFTS}:
+    for name in averaged.keys() & _ON_KNOWN_SCREENS:
         averaged[name] = jnp.where(readings.get("new screen", False), 0, averaged[name])
-    return running_means(memory, averaged, step)
+    _, signals = running_means(memory, averaged, step)
+    if "whole screen" in readings:
+        before = memory["whole screen"] if memory else 0.0
+        signals = signals | {"whole screen": readings["whole screen"] * (before + 1)}
+    return signals, signals
 
 
 def _fold_history(
