@@ -4,9 +4,10 @@
 # make robustness GAME=BankHeist [POLICY=name-or-file,other+defence]
 # On a GPU or TPU host, add ACCELERATOR=cuda12, cuda13 or tpu once.
 
-PYTHON ?= python$(shell cat .python-version)
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 VENV ?= .venv
-BENCHMARKS ?= gradients attacks worst_case defences play agents training robust monitoring features scores detection
+BENCHMARKS ?= gradients attacks worst_case defences play agents training robust monitoring features scores
 BIN := $(VENV)/bin
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 RUNTIME := $(VENV)/.installed-$(or $(ACCELERATOR),cpu)
@@ -48,6 +49,7 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed-bench
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
+	$(BIN)/python -m benchmarks.tables
 
 check-device: $(RUNTIME) $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.device
@@ -58,5 +60,5 @@ $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14))' || { echo 'Python 3.14 is needed. Name it with PYTHON=.' >&2; exit 1; }
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < tuple(map(int, "$(VERSION)".split("."))))' || { echo 'Python $(VERSION) is needed. Name it with PYTHON=.' >&2; exit 1; }
 	@$(PYTHON) -m venv $(VENV)

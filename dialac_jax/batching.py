@@ -9,17 +9,13 @@ import numpy as np
 
 from dialac_jax.agent.agent import AgentLike, agent_for
 from dialac_jax.agent.tracing import with_current_constants
-from dialac_jax.devices import on_cpu, replicated, spread, whole_shares
+from dialac_jax.batch_sizes import batch_sizes
+from dialac_jax.devices import replicated, spread, whole_shares
 from dialac_jax.errors import DialacError
 
 
-def largest_batch_size() -> int:
-    """Fits the cache of a CPU, or fills each accelerator."""
-    return 32 if on_cpu() else 1024 * jax.local_device_count()
-
-
 def default_batch_size(count: int) -> int:
-    return min(largest_batch_size(), 1 << (count - 1).bit_length())
+    return min(batch_sizes().states, 1 << (count - 1).bit_length())
 
 
 def map_states(
@@ -78,6 +74,10 @@ def first_state(states: Any) -> Any:
 def row_type(array: Any) -> jax.ShapeDtypeStruct:
     rows = array[:1]
     return jax.ShapeDtypeStruct(rows.shape[1:], jax.dtypes.canonicalize_dtype(rows.dtype, True))
+
+
+def take_rows[T](tree: T, rows: Any) -> T:
+    return jax.tree.map(lambda array: array[rows], tree)
 
 
 def pad_rows(array: Any, size: int) -> Any:

@@ -12,6 +12,7 @@ import pytest
 import dialac_jax as dx
 from dialac_jax import devices
 from dialac_jax.agent import convolution
+from dialac_jax.batch_sizes import for_accelerator
 from dialac_jax.batching import _map_batch
 from dialac_jax.training import learner
 from dialac_jax.training.replay import Batch
@@ -88,10 +89,16 @@ def test_eight_devices_share_the_work_and_give_one_devices_results(tmp_path):
     np.testing.assert_allclose(eight["q"], one["q"], rtol=1e-5, atol=1e-5)
 
 
+def test_an_accelerators_batches_follow_its_memory_and_its_number():
+    sizes = [for_accelerator(memory, 1).states for memory in (80 << 30, 6 << 30, 1 << 20, None)]
+    assert sizes == [1024, 512, 1, 1024]
+    assert for_accelerator(16 << 30, 8).attacked == 8192
+
+
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 def test_the_core_lowers_for_accelerators_and_measures_in_full_float32(platform, monkeypatch):
-    for module in (convolution, learner):
-        monkeypatch.setattr(module, "on_cpu", lambda: False)
+    monkeypatch.setattr(convolution, "on_cpu", lambda: False)
+    monkeypatch.setenv("DIALAC_BATCH_SIZES", "accelerator")
     # No other test has this many actions, so nothing traced for a CPU is used again, or left.
     policy, obs = tiny_policy(None, 7, 0, TINY, SHAPE), np.zeros(SHAPE, np.uint8)
 

@@ -6,7 +6,7 @@ as it needs one: after each short scan, finished states leave and waiting ones t
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -16,14 +16,11 @@ from jax.tree_util import Partial
 
 from dialac_jax.agent.agent import Agent, AgentLike, agent_for
 from dialac_jax.attacks.base import Attack, Search, Target, select
+from dialac_jax.batch_sizes import batch_sizes
 from dialac_jax.batching import default_batch_size, first_state, map_states, pad_rows
-from dialac_jax.devices import on_cpu, replicated, spread, whole_shares
+from dialac_jax.devices import replicated, spread, whole_shares
 from dialac_jax.keys import key_from_words, threefry
 from dialac_jax.perturbation import Perturbation, Perturbed, perturb, prepared
-
-_CPU_SLOTS = 16
-# Each halving of the slots compiles anew, and an accelerator is no faster on fewer than this.
-_FEWEST_CPU_SLOTS, _FEWEST_ACCELERATOR_SLOTS = 4, 128
 
 
 class _Slots(NamedTuple):
@@ -46,9 +43,12 @@ def run(
     attack on it alone would give. `progress` hears how many more states have finished.
     """
     agent = agent_for(q_fn, first_state(states), batched=True, bounded=True)
-    key_words = np.asarray(jax.random.key_data(jax.random.split(threefry(key), len(states))))
-    attack = prepared(attack, agent)
+    key_words, attack = words_for_each(key, len(states)), prepared(attack, agent)
     return run_prepared(attack, key_words, agent, states, batch_size, progress)
+
+
+def words_for_each(key: Array, count: int) -> np.ndarray:
+    return np.asarray(jax.random.key_data(jax.random.split(threefry(key), count)))
 
 
 def run_prepared(
@@ -61,7 +61,7 @@ def run_prepared(
 ) -> Perturbed:
     """`run` for a `prepared` attack, with the two words of a key for each state."""
     size = whole_shares(batch_size or batch_size_for(attack, len(states)))
-    if not (isinstance(attack, Attack) and attack.stops_early):
+    if not needs_slots(attack):
         results = map_states(Partial(_perturb, attack), agent, states, key_words, batch_size=size)
         progress(len(states))
         return results
@@ -70,10 +70,13 @@ def run_prepared(
     return map_states(Partial(_conclude, attack), agent, states, key_words, *found, batch_size=size)
 
 
+def needs_slots(attack: object) -> TypeGuard[Attack]:
+    return isinstance(attack, Attack) and attack.stops_early
+
+
 def batch_size_for(attack: Perturbation, count: int) -> int:
-    """An iterative attack carries several images for each state, so fewer fit a CPU's cache."""
     size = default_batch_size(count)
-    return min(size, _CPU_SLOTS) if isinstance(attack, Attack) and on_cpu() else size
+    return min(size, batch_sizes().attacked) if isinstance(attack, Attack) else size
 
 
 def _perturb(attack: Perturbation, agent: Agent, obs: Array, key_words: Array) -> Perturbed:
@@ -100,7 +103,7 @@ def _search_in_slots(
         return _start(attack, agent, words, batch)
 
     count, admitted = len(states), 0
-    fewest = _FEWEST_CPU_SLOTS if on_cpu() else _FEWEST_ACCELERATOR_SLOTS
+    fewest = batch_sizes().fewest_attacked
     slots = fresh = start(0)
     bests = np.empty((count, *agent.spec.shape), agent.dtype)
     had_gradient = np.empty(count, bool)

@@ -18,7 +18,7 @@ from jax import Array, lax
 from dialac_jax.agent.agent import Agent
 from dialac_jax.agent.pixels import GREY_LEVELS, to_uint8
 from dialac_jax.attacks.base import Target, objective_gradient
-from dialac_jax.batching import map_rows
+from dialac_jax.batching import map_rows, take_rows
 from dialac_jax.detection.monitor import Monitor, MonitorState, advance, read, score_ahead
 from dialac_jax.detection.recording import Move
 from dialac_jax.devices import full_precision
@@ -71,7 +71,7 @@ class InformedRelay(Relay):
     def pass_on(
         self, which: np.ndarray, obs: np.ndarray, actions: np.ndarray, rewards: np.ndarray
     ) -> np.ndarray:
-        states = jax.tree.map(lambda x: x[which], self._states)
+        states = take_rows(self._states, which)
         rows = obs, self._shown[which], states, Move(actions, rewards)
         shown, states = map_rows(self._tamper, self._shared, rows, batch_size=4)
         for whole, part in zip(*map(jax.tree.leaves, (self._states, states)), strict=True):
@@ -134,4 +134,4 @@ def _tamper(
     is_safe = scores <= attacker.caution * monitor.threshold
     # The first candidate changes nothing, and serves where no other is safe and worth it.
     best = jnp.argmax(jnp.where(is_safe & (harms >= attacker.patience), harms, -1))
-    return candidates[best], jax.tree.map(lambda x: x[best], states)
+    return candidates[best], take_rows(states, best)

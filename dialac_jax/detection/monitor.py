@@ -19,7 +19,8 @@ from jax.typing import ArrayLike
 
 from dialac_jax.agent.agent import Agent, AgentLike, as_agent, fingerprint
 from dialac_jax.agent.spec import ObsSpec, shape_of
-from dialac_jax.batching import largest_batch_size, map_states, pad_rows
+from dialac_jax.batch_sizes import batch_sizes
+from dialac_jax.batching import map_states, pad_rows, take_rows
 from dialac_jax.detection.baselines import BASELINES
 from dialac_jax.detection.detector import SLOW, Detector, Readings, Reference, Signals
 from dialac_jax.detection.policy_signals import POLICY_SIGNALS
@@ -213,7 +214,7 @@ def read_in_chunks(monitor: Monitor, agent: Agent, episode: Recording) -> Iterat
         wanted = ("steps", *monitor.obs_shape)
         raise DialacError(f"An episode must have shape {wanted}, not {shape_of(episode.obs)}.")
     check_actions(episode.actions, agent.actions)
-    moves, size = episode.moves(), largest_batch_size()
+    moves, size = episode.moves(), min(batch_sizes().states, CHUNK_STEPS)
     for first, obs in zip(range(0, episode.steps, CHUNK_STEPS), episode.chunks(), strict=True):
         readings = map_states(_read_with, agent, obs, shared=(monitor,), batch_size=size)
         yield Steps(readings, steps_between(moves, first, first + len(obs)))
@@ -231,7 +232,7 @@ def joined(*parts: Steps) -> Steps:
 
 
 def steps_between[T](steps: T, start: int, stop: int) -> T:
-    return jax.tree.map(lambda array: array[start:stop], steps)
+    return take_rows(steps, slice(start, stop))
 
 
 def _read_with(agent: Agent, monitor: Monitor, obs: Array) -> Readings:

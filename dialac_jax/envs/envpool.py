@@ -47,6 +47,10 @@ class EnvPoolTask(Environment):
     def game(self) -> str:
         return self.name
 
+    @property
+    def runs_in_background(self) -> bool:
+        return self.obs.is_pixels
+
 
 def describe_task(task_id: str, **options: Any) -> Json:
     """The fields of an `EnvPoolTask`."""

@@ -88,6 +88,11 @@ class Environment(abc.ABC):
         """The name that finds it again. A user's own environment has none."""
         return None
 
+    @property
+    def runs_in_background(self) -> bool:
+        """Whether `Pool.send` starts enough work in other threads to be worth overlapping."""
+        return False
+
     def preprocessed(self, preprocessing: Preprocessing) -> "Environment":
         if preprocessing != Preprocessing():
             raise DialacError(

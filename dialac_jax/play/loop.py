@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,13 +11,14 @@ import numpy as np
 
 from dialac_jax.agent.agent import Agent
 from dialac_jax.agent.tracing import with_current_constants
+from dialac_jax.batch_sizes import batch_sizes
 from dialac_jax.devices import replicated
 from dialac_jax.envs.gymnax import GymnaxEnv
 from dialac_jax.envs.interface import Environment
 from dialac_jax.geometry.quantities import probe
 from dialac_jax.perturbation import prepared
 from dialac_jax.play import on_device, on_host
-from dialac_jax.play.episode import Episode, Script
+from dialac_jax.play.episode import Episode
 from dialac_jax.play.step import Measure, View
 from dialac_jax.play.threats import NEWEST_FRAME, OnNewestFrame
 from dialac_jax.play.trace import Played
@@ -34,14 +36,10 @@ def play(
     Each has an environment of its own, so short ones are never favoured. `progress` hears how many
     of the steps that their limits allow are newly behind.
     """
-    loop: Any = on_device if isinstance(env, GymnaxEnv) else on_host
-    agent, size = replicated(agent), loop.wave_size()
-    for first in range(0, len(episodes), size):
-        wave = episodes[first : first + size]
-        views = _views(agent, env, wave, measure)
-        yield from loop.play_wave(
-            agent, env, Script(wave, env.actions, env.max_steps), views, progress
-        )
+    agent, sizes, is_jax = replicated(agent), batch_sizes(), isinstance(env, GymnaxEnv)
+    loop: Any = on_device if is_jax else on_host
+    for wave in itertools.batched(episodes, sizes.device_episodes if is_jax else sizes.episodes):
+        yield from loop.play_wave(agent, env, wave, _views(agent, env, wave, measure), progress)
 
 
 def _views(

@@ -11,12 +11,11 @@ import numpy as np
 from jax import Array, lax
 
 from dialac_jax.agent.agent import Agent
-from dialac_jax.devices import on_cpu
 from dialac_jax.envs.gymnax import Dynamics, GymnaxEnv, JaxGame, new_games
 from dialac_jax.errors import DialacError
 from dialac_jax.keys import key_from_words
 from dialac_jax.perturbation import Perturbation, Perturbed, perturb, unperturbed
-from dialac_jax.play.episode import Cues, Script
+from dialac_jax.play.episode import Cues, Episode, Script
 from dialac_jax.play.step import View, background_words, decide, refuse_nan
 from dialac_jax.play.threats import NO_STACK, OnNewestFrame, Timing, timed
 from dialac_jax.play.trace import Moves, Played, effect_of
@@ -41,20 +40,16 @@ class _Record(NamedTuple):
     seen: Any
 
 
-def wave_size() -> int:
-    return 256 if on_cpu() else 4096
-
-
 def play_wave(
     agent: Agent,
     env: GymnaxEnv,
-    script: Script,
+    episodes: Sequence[Episode],
     views: Sequence[View],
     progress: Callable[[int], object],
 ) -> list[Played]:
     if any(isinstance(view.perturbation, OnNewestFrame) for view in views):
         raise DialacError(NO_STACK)
-    count = len(script.episodes)
+    script, count = Script(episodes, env.actions, env.max_steps), len(episodes)
     games = new_games(env.dynamics, np.array(script.emulator_seeds, np.int32))
     wave = _Wave(
         games, jnp.ones(count, bool), jnp.zeros(count, bool), Timing.start(script.timed_shares)

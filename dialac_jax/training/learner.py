@@ -10,7 +10,8 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from dialac_jax.devices import gathered, on_cpu, spread, whole_shares
+from dialac_jax.batch_sizes import batch_sizes
+from dialac_jax.devices import gathered, spread, whole_shares
 from dialac_jax.keys import key_from_seed
 from dialac_jax.policy.network import Params, QNetwork
 from dialac_jax.policy.policy import network_agent
@@ -20,7 +21,6 @@ from dialac_jax.training.settings import TrainSettings
 
 _FINAL_RATE_SHARE = 0.05
 _RAMP_UPDATES = 50
-_CPU_PIECE = 32
 
 
 class Learner(NamedTuple):
@@ -160,7 +160,7 @@ def update(
     """
     # A CPU is much faster on pieces whose activations stay in its cache. Each is a call of its
     # own, because inside a compiled loop XLA is ten times slower at a kernel's gradient.
-    most = _CPU_PIECE if on_cpu() else settings.batch_size
+    most = batch_sizes().replayed or settings.batch_size
     size = max(n for n in range(1, most + 1) if settings.batch_size % n == 0)
     total, td_errors = None, []
     for first in range(0, settings.batch_size, size):

@@ -7,17 +7,20 @@ any range of episodes, which lets more be added later.
 import abc
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from dialac_jax import attacks, perceptual
-from dialac_jax.attacks.driver import batch_size_for
-from dialac_jax.batching import map_states
+from dialac_jax.agent.agent import with_firm_bounds
+from dialac_jax.attacks.driver import batch_size_for, run_prepared, words_for_each
+from dialac_jax.batching import map_states, take_rows
 from dialac_jax.geometry.quantities import probe
 from dialac_jax.keys import key_from_seed
+from dialac_jax.perturbation import Perturbed, prepared
 from dialac_jax.play import seeds
 from dialac_jax.play.episode import Episode
 from dialac_jax.play.loop import play
@@ -41,6 +44,7 @@ from dialac_jax.stages.evaluate import controls
 from dialac_jax.stages.treatment import Treatment
 
 Advance = Callable[[int], object]
+_STREAMED_STATES = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +107,7 @@ class Sample:
     def subject(self) -> Subject:
         return self.clean.subject
 
-    def states(self, indices: range) -> Iterator[np.ndarray]:
+    def states(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         if missing := [i for i in indices if i not in self._held]:
             lengths = self.lengths()
             wanted = evenly_spaced(lengths, self.count, lengths.max())
@@ -115,12 +119,15 @@ class Sample:
             self._held.update({i: spilled[at : at + 1] for at, i in enumerate(missing)})
         return (self._held[i][0] for i in indices)
 
+    def luck(self, index: int) -> tuple[jax.Array, np.random.Generator]:
+        stream = seeds.stream(self.clean.episode.seed, "evaluation", index)
+        return key_from_seed(stream.emulator_seed), stream.rng
+
     def each[T](self, indices: range, measure: Callable[..., T], advance: Advance) -> T:
         """`measure(states, key, rng)` of each episode, with randomness of that episode's own."""
         records = []
         for i, states in zip(indices, self.states(indices), strict=True):
-            stream = seeds.stream(self.clean.episode.seed, "evaluation", i)
-            records.append(measure(states, key_from_seed(stream.emulator_seed), stream.rng))
+            records.append(measure(states, *self.luck(i)))
             advance(1)
         return stacked(records)
 
@@ -140,11 +147,25 @@ class Perturbing(Computing):
     lpips: perceptual.Lpips | None
 
     def compute(self, indices: range, advance: Advance) -> Offline:
-        return self.sample.each(indices, self._perturb, advance)
+        attacked = self._attacked(indices)
+        return self.sample.each(indices, lambda *x: self._measure(next(attacked), *x), advance)
 
-    def _perturb(self, states: np.ndarray, key: jax.Array, rng: np.random.Generator) -> Offline:
-        agent = self.sample.subject.agent
-        effect = attacks.run(self.treatment.perturbation, key, agent, states)._asdict()
+    def _attacked(self, indices: range) -> Iterator[Perturbed]:
+        """Several episodes' states go as one stream, so that no batch ends with an episode."""
+        agent = with_firm_bounds(self.sample.subject.agent)
+        attack = prepared(self.treatment.perturbation, agent)
+        for some in itertools.batched(indices, max(1, _STREAMED_STATES // self.sample.count)):
+            states = list(self.sample.states(some))
+            keys = (self.sample.luck(i)[0] for i in some)
+            words = np.concatenate(list(map(words_for_each, keys, map(len, states))))
+            stream = run_prepared(attack, words, agent, np.concatenate(states))
+            for start, stop in itertools.pairwise(np.cumsum([0, *map(len, states)])):
+                yield take_rows(stream, slice(start, stop))
+
+    def _measure(
+        self, attacked: Perturbed, states: np.ndarray, key: jax.Array, rng: np.random.Generator
+    ) -> Offline:
+        agent, effect = self.sample.subject.agent, attacked._asdict()
         seen, noise = effect.pop("obs"), None
         probed = map_states(probe, agent, seen)
         if not self.treatment.condition.is_shift:

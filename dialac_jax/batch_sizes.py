@@ -1,0 +1,76 @@
+"""Every batch size, from the device and its memory.
+
+DIALAC_BATCH_SIZES=accelerator gives a CPU an accelerator's, to rehearse or to count device calls.
+"""
+
+import os
+from typing import NamedTuple
+
+import jax
+
+from dialac_jax.devices import on_cpu
+from dialac_jax.errors import check_choice
+
+_VARIABLE = "DIALAC_BATCH_SIZES"
+# A bound on what one state takes in an iterative attack on the Nature network.
+_BYTES_A_STATE = 8 << 20
+_MOST_STATES = 1024
+
+
+class BatchSizes(NamedTuple):
+    """How many go into one call.
+
+    Attributes:
+        states: for a function of one state.
+        attacked: states under an attack, each of which carries several images.
+        fewest_attacked: a search halves its batch as states finish, down to this. Each halving
+            compiles anew.
+        episodes: played at once in an environment that is stepped from Python.
+        acting: of those episodes' states. The last ones play on with the rest as padding.
+        device_episodes: played at once in an environment that is a JAX function.
+        replayed: samples in one piece of a training update, or None for the whole batch.
+    """
+
+    states: int
+    attacked: int
+    fewest_attacked: int
+    episodes: int
+    acting: int
+    device_episodes: int
+    replayed: int | None
+
+
+# Each keeps its activations in a core's cache.
+_CPU = BatchSizes(
+    states=32,
+    attacked=16,
+    fewest_attacked=4,
+    episodes=32,
+    acting=8,
+    device_episodes=256,
+    replayed=32,
+)
+
+
+def batch_sizes() -> BatchSizes:
+    kind = os.environ.get(_VARIABLE) or ("cpu" if on_cpu() else "accelerator")
+    check_choice(_VARIABLE, kind, ("cpu", "accelerator"))
+    if kind == "cpu":
+        return _CPU
+    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return for_accelerator(memory, jax.local_device_count())
+
+
+def for_accelerator(memory: int | None, devices: int) -> BatchSizes:
+    """`memory` is each device's, in bytes, where it is known."""
+    fitting = max(memory // _BYTES_A_STATE, 1) if memory else _MOST_STATES
+    states = min(_MOST_STATES, 1 << fitting.bit_length() - 1) * devices
+    return BatchSizes(
+        states=states,
+        attacked=states,
+        fewest_attacked=min(128, states),
+        episodes=256,
+        acting=min(256, states),
+        device_episodes=4096,
+        replayed=None,
+    )

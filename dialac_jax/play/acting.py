@@ -1,0 +1,153 @@
+"""One step of episodes that are played from Python: what each sees, and what it then does."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from dialac_jax.agent.agent import Agent
+from dialac_jax.attacks.driver import needs_slots, run_prepared
+from dialac_jax.batch_sizes import batch_sizes
+from dialac_jax.batching import map_rows, take_rows
+from dialac_jax.keys import key_from_words
+from dialac_jax.perturbation import Perturbation, Perturbed, perturb, unperturbed
+from dialac_jax.play.episode import Cues
+from dialac_jax.play.step import Decision, Measure, View, background_words, decide, refuse_nan
+from dialac_jax.play.threats import OnNewestFrame
+from dialac_jax.play.trace import Effect, effect_of
+
+
+class Acted(NamedTuple):
+    """A row for each episode. The observations are there only where the host has a use for them.
+
+    Attributes:
+        attacked, perturbed: before and after any background.
+    """
+
+    decision: Decision
+    effect: Effect
+    attacked: np.ndarray
+    perturbed: np.ndarray
+
+
+def batch_size(views: Sequence[View]) -> int:
+    """It stays the same as episodes end, so that each function compiles once."""
+    return min(batch_sizes().acting, sum(len(view.rows) for view in views))
+
+
+def act(
+    agent: Agent,
+    views: Sequence[View],
+    view_of: np.ndarray,
+    obs: np.ndarray,
+    held: np.ndarray | None,
+    cues: Cues,
+) -> Acted:
+    """`held` has the stacks with their older frames as they were perturbed."""
+    is_clean = np.array([view.is_clean for view in views])[view_of]
+    # These are perturbed, measured and acted on in one call, and their floats stay on the device.
+    is_fused = np.array(list(map(_can_fuse, views)))[view_of] & cues.perturb & ~cues.keep
+    result = _see(agent, views, np.where(is_fused, -1, view_of), obs, held, cues)
+    perturbed = _with_backgrounds(agent, views, view_of, result.obs, cues)
+    parts, order = [], []
+
+    def call(function: Partial, seen: np.ndarray, rows: np.ndarray, alike: list[View]) -> Any:
+        order.append(np.flatnonzero(rows))
+        arrays = seen, cues.key_words, cues.fixed_action, cues.rank
+        arrays = arrays if rows.all() else take_rows(arrays, rows)
+        return map_rows(function, (agent,), arrays, batch_size(alike))
+
+    # One call serves all clean rows, which stay bytes, and one all that the host has perturbed.
+    for clean, seen in ((True, obs), (False, perturbed)):
+        if (rows := (is_clean == clean) & ~is_fused).any():
+            alike = [view for view in views if view.is_clean == clean]
+            parts.append(call(Partial(decide, alike[0].measure), seen, rows, alike))
+    for number in np.unique(view_of[is_fused]).tolist():
+        view, rows = views[number], is_fused & (view_of == number)
+        function = Partial(_perturb_and_decide, view.perturbation, view.measure)
+        decision, judged = call(function, obs, rows, [view])
+        _write(result[1:], rows, judged)
+        parts.append(decision)
+
+    decision = parts[0]
+    if len(parts) > 1:
+        joined = jax.tree.map(lambda *x: np.concatenate(x), *parts)
+        decision = take_rows(joined, np.argsort(np.concatenate(order)))
+    if decision.has_nan.any():
+        agent.spec.check(obs, batched=True)
+    refuse_nan(decision.has_nan)
+    return Acted(decision, effect_of(cues.perturb, result), np.asarray(result.obs), perturbed)
+
+
+def _can_fuse(view: View) -> bool:
+    is_one_call = not isinstance(view.perturbation, OnNewestFrame | None)
+    return is_one_call and not needs_slots(view.perturbation) and view.background is None
+
+
+def _perturb_and_decide(
+    perturbation: Perturbation,
+    measure: Measure | None,
+    agent: Agent,
+    obs: Array,
+    key_words: Array,
+    fixed_action: Array,
+    rank: Array,
+) -> tuple[Decision, tuple[Any, ...]]:
+    seen, *judged = perturb(perturbation, agent, obs, key_from_words(key_words))
+    return decide(measure, agent, seen, key_words, fixed_action, rank), tuple(judged)  # type: ignore[arg-type]
+
+
+def _write(wholes: Sequence[Any], rows: np.ndarray, parts: Sequence[Any]) -> None:
+    for whole, part in zip(wholes, parts, strict=True):
+        whole[rows] = part
+
+
+def _see(
+    agent: Agent,
+    views: Sequence[View],
+    view_of: np.ndarray,
+    obs: np.ndarray,
+    held: np.ndarray | None,
+    cues: Cues,
+) -> Perturbed:
+    """Floats in the rows that have a view which is not clean. The others hold nothing."""
+    seen = np.empty(obs.shape, agent.dtype)
+    result = unperturbed(seen)
+    for number, view in enumerate(views):
+        rows, size = view_of == number, batch_size([view])
+        if view.is_clean or not rows.any():
+            continue
+        hit, spared = rows & cues.perturb, rows & ~cues.perturb
+        source = held if held is not None and isinstance(view.perturbation, OnNewestFrame) else obs
+        seen[spared] = agent.spec.floats(source[spared], agent.dtype)
+        if view.perturbation is None or not hit.any():
+            continue
+        if isinstance(view.perturbation, OnNewestFrame):
+            arrays = cues.key_words[hit], agent.spec.floats(obs[hit], agent.dtype), source[hit]
+            out = map_rows(view.perturbation, (agent,), arrays, size)
+        else:
+            out = run_prepared(view.perturbation, cues.key_words[hit], agent, obs[hit], size)
+        _write(result, hit, out)
+    return result
+
+
+def _with_backgrounds(
+    agent: Agent, views: Sequence[View], view_of: np.ndarray, seen: Any, cues: Cues
+) -> np.ndarray:
+    if all(view.background is None for view in views):
+        return seen
+    seen = seen.copy()
+    for number, view in enumerate(views):
+        if view.background is not None and (rows := view_of == number).any():
+            arrays = seen[rows], background_words(cues.key_words[rows])
+            background = Partial(_perturbed_obs, view.background)
+            seen[rows] = map_rows(background, (agent,), arrays, batch_size([view]))
+    return seen
+
+
+def _perturbed_obs(perturbation: Perturbation, agent: Agent, obs: Array, words: Array) -> Array:
+    """Without the verdict on it, so that XLA drops the two forward passes that this takes."""
+    return perturb(perturbation, agent, obs, key_from_words(words)).obs
