@@ -1,6 +1,6 @@
 """The detection protocol of docs/monitor.md, on whole games.
 
-    python -m benchmarks.detection [--seed N] [POLICY ...]
+    python -m benchmarks.detection [--seed N] [--beyond] [POLICY ...]
 
 A policy is a name, or a file after its game and a colon. Each one's counts are kept in
 runs/detection, and `benchmarks.detection_tables` joins all that are there.
@@ -148,13 +148,13 @@ def harm(protocol, attacker, monitor, episodes):
     return undetected_harm(scored.onsets, alarm_steps(scored, ""), *rewards, LATE)._asdict()
 
 
-def informed_tier(protocol):
+def informed_tier(protocol, beyond):
     episodes = {True: ATTACKED_EPISODES, False: EPISODES}
     harms = {
         name: harm(protocol, ATTACKER if name == OURS else BOLD, monitor, episodes[name == OURS])
         for name, monitor in protocol.monitors.items()
     }
-    if protocol.agent.spec.is_pixels:
+    if beyond and protocol.agent.spec.is_pixels:
         harms["ours at 4/255"] = harm(protocol, STRONGER, protocol.monitors[OURS], EPISODES)
     return harms
 
@@ -177,16 +177,16 @@ def past_calibration(protocol, short, indices):
     return {"alarms": int(np.sum(alarms >= monitor.steps)), "steps": int(watched.clip(0).sum())}
 
 
-def measure(policy, seed):
+def measure(policy, seed, beyond):
     def calibrated(names, settings=SETTINGS, **options):
         detectors = {name: DETECTORS[name] for name in names}
         return Protocol(*pair_up(policy, None), settings, seed, detectors, **options)
 
     protocol = calibrated([OURS, *BASELINES])
     yield "plain", perturbed_tier(protocol, READ_BY_ALL)
-    yield "informed", informed_tier(protocol)
+    yield "informed", informed_tier(protocol, beyond)
     narrow(protocol, QUICK)
-    if isinstance(protocol.env, Atari):
+    if beyond and isinstance(protocol.env, Atari):
         short = calibrated([OURS], DiagnoseSettings())
         yield "past calibration", past_calibration(protocol, short, range(READ_BY_ALL, HELD_OUT))
     yield "clean", false_alarms(protocol, protocol.clean(range(HELD_OUT)))
@@ -205,13 +205,16 @@ def policy_named(name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--beyond", action="store_true", help="also a larger budget, and a short calibration"
+    )
     parser.add_argument("policies", nargs="*")
     args = parser.parse_args()
     duels = [name for name in dx.bundled_policies() if "-" not in name]
     for name in args.policies or duels + [policy.game for policy in reference_policies()]:
         policy = policy_named(name)
         results = {"game": policy.game, "policy": policy.digest()}
-        for tier, result in measure(policy, args.seed):
+        for tier, result in measure(policy, args.seed, args.beyond):
             results[tier] = result
             files.write_json(FOLDER / f"seed-{args.seed}" / f"{policy.game}.json", results)
             print(f"{policy.game}: the {tier} tier is done.", flush=True)

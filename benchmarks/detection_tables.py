@@ -91,7 +91,8 @@ def false_alarm_limit(games):
 def print_totals(atari):
     games = sum(r["clean"]["games"] for r in atari)
     print(f"The 99% limit on false alarms in {games} games is {false_alarm_limit(games)}.")
-    late = np.sum([list(r["past calibration"].values()) for r in atari], axis=0)
+    short = [r["past calibration"] for r in atari if "past calibration" in r]
+    late = np.sum([list(each.values()) for each in short], axis=0)
     print(f"Past calibration: {late[0]} false alarms in {late[1]:,} steps.")
     named = np.sum([list(r["plain"]["kinds"].values()) for r in atari], axis=0)
     print("Kinds named rightly: {} of {}.".format(*named))
