@@ -8,6 +8,7 @@ import gzip
 import io
 import os
 import pickle
+import re
 import sys
 import tarfile
 import time
@@ -40,6 +41,11 @@ def reference(name):
 
 def rows(path):
     return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def without_payloads(page):
+    """A report without its pictures and files, whose letters may spell anything."""
+    return re.sub(r"(base64,|data-packed=\")[^\"]*", "", page)
 
 
 def stored(folder, name, record):

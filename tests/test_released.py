@@ -57,7 +57,7 @@ def test_a_work_directory_opens_whole_and_reports_without_playing(
     assert_allclose(results.episodes[numbers], old[numbers], rtol=1e-6)
     assert {"harm", "theory", "noise_control", "detectors"} <= set(results.tables)
     assert "dialac_jax 0.2.0" in results.report.read_text()
-    assert len(list(folder.glob("figures/example-*"))) == (3 if name == "atari" else 0)
+    assert (folder / "figures" / "examples.pdf").exists() == (name == "atari")
 
 
 def test_its_report_gives_the_settings_of_its_numbers_and_notices_a_zeroed_trace(

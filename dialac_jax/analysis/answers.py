@@ -1,148 +1,205 @@
 """The questions that a report leads with, and their answers."""
 
-import collections
 from typing import NamedTuple
 
 import numpy as np
 
-from dialac_jax.analysis import published
-from dialac_jax.analysis.correlation import DIRECTIONS
-from dialac_jax.analysis.detection import catches_by_condition, false_alarms, flags
-from dialac_jax.analysis.harm import HARM_VERDICTS, HARMS, harm_rows
-from dialac_jax.analysis.scores import points, share_of_published, weakness
+from dialac_jax.analysis import harm
+from dialac_jax.analysis.correlation import HIGHER, LOWER, direction
+from dialac_jax.analysis.detection import detector_rows, flagged, flags
+from dialac_jax.analysis.overview import Impact, impacts
+from dialac_jax.analysis.remedies import Remedy, growth_to_settle, larger_sample
+from dialac_jax.analysis.scores import share_of_published, weakness
 from dialac_jax.analysis.study import Group, Study
-from dialac_jax.analysis.verdicts import sign_of
-from dialac_jax.detection.protocol import ours_among
-from dialac_jax.results.records import CLEAN, OFFLINE
-from dialac_jax.results.run import Run
-from dialac_jax.statistics.intervals import known, mean_of
+from dialac_jax.analysis.verdicts import Statement, sign_of
+from dialac_jax.analysis.wording import counted, listing, number, points
+from dialac_jax.results.records import CLOSED_LOOP, OFFLINE
+from dialac_jax.statistics.intervals import known
 
-_CORRELATED = "Are Ω and G correlated?"
-
-
-class Answer(NamedTuple):
-    question: str
-    figure: str
-    details: list[str]
-    warning: str | None = None
+_MOST_NAMED = 6
+_MOST_AGENTS_DESCRIBED = 3
 
 
-def answers(study: Study) -> list[Answer]:
-    if len(study.runs) == 1:
-        playing, correlation = _playing(study.groups[0]), _correlation(study.groups[0])
-    else:
-        playing, correlation = _all_playing(study), _all_correlations(study)
-    return [playing, _harm(study), correlation, _catches(study.runs)]
+class Answers(NamedTuple):
+    playing: list[Statement]
+    harm: list[Statement]
+    correlation: list[Statement]
+    catches: list[Statement]
 
 
-def _playing(group: Group) -> Answer:
-    games = group.first.games
-    detail = f"Mean score over {len(games.scores)} games."
-    detail += f" Random play scores {points(group.random_score)}."
-    if capped := games.capped.sum():
-        detail += f" The step limit ended {capped} of its games."
-    warning = weakness(group.score, group.random_score, group.first.history)
-    return Answer("How well does it play?", points(group.score), [detail], warning)
+QUESTIONS = (
+    "How well does it play?",
+    "Which perturbations lower the score?",
+    "Are Ω and G correlated?",
+    "Which perturbations were caught?",
+)
 
 
-def _all_playing(study: Study) -> Answer:
-    weak = [
-        group.name
-        for group in study.groups
-        if weakness(group.score, group.random_score, group.first.history)
-    ]
-    shares = [share for group in study.groups if (share := share_of_published(group)) is not None]
-    details = ["Agents that are clearly better than random play."]
-    if shares:
-        details[0] += f" They reach {min(shares):.0%} to {max(shares):.0%} of the published scores."
-    warning = f"Not clearly better: {_some(weak)}." if weak else None
-    figure = f"{len(study.groups) - len(weak)} of {len(study.groups)}"
-    return Answer("How well do they play?", figure, details, warning)
+def answers(study: Study) -> Answers:
+    few = len(study.groups) <= _MOST_AGENTS_DESCRIBED
+    playing = [_playing(study, group) for group in study.groups] if few else [_all_playing(study)]
+    return Answers(playing, _harm(study), _correlation(study), _catches(study))
 
 
-def _harm(study: Study) -> Answer:
-    rows = [row for group in study.subjects for row in harm_rows(group)]
-    details = [] if rows else ["No condition ran in closed loop."]
-    for verdict in HARM_VERDICTS:
-        names = [
-            row["condition"] + (f" on {row['game']}" if len(study.subjects) > 1 else "")
-            for row in rows
-            if row["harm"] == verdict
+def _playing(study: Study, group: Group) -> Statement:
+    games = sum(len(run.games.scores) for run in group.runs)
+    who = "The agent" if len(study.groups) == 1 else group.name
+    text = f"{who} has a mean score of {points(group.score)} over {counted(games, 'game')},"
+    text += f" where random play has {points(group.random_score)}."
+    weak = weakness(group.score, group.random_score, group.first.history)
+    text += f" {weak or 'It is clearly better than random play.'}"
+    if capped := sum(run.games.capped.sum() for run in group.runs):
+        text += f" The step limit ended {capped} of its games."
+    return Statement(text, "agents")
+
+
+def _all_playing(study: Study) -> Statement:
+    groups = study.groups
+    weak = [g.name for g in groups if weakness(g.score, g.random_score, g.first.history)]
+    text = f"Of {len(groups)} agents, {len(groups) - len(weak)} clearly beat random play."
+    if weak:
+        text += f" That is not clear for {listing(weak, _MOST_NAMED)}."
+    if shares := [share for group in groups if (share := share_of_published(group)) is not None]:
+        least, most = (number(share, ".0%") for share in (min(shares), max(shares)))
+        text += f" Their mean scores are {least} to {most} of the published agents'."
+    return Statement(text, "agents")
+
+
+def _named(study: Study, found: list[Impact]) -> str:
+    """Each perturbation once, with its agents unless it is meant of all."""
+    agents: dict[str, list[str]] = {}
+    for impact in found:
+        agents.setdefault(impact.label, []).append(impact.group.name)
+
+    def where(names: list[str]) -> str:
+        if len(names) == len(study.subjects):
+            return ""
+        return f" on {len(names)} agents" if names[1:] else f" on {names[0]}"
+
+    return listing([label + where(names) for label, names in agents.items()], _MOST_NAMED)
+
+
+def _harm(study: Study) -> list[Statement]:
+    played = [impact for group in study.subjects for impact in impacts(group) if impact.played]
+    if not played:
+        return [
+            Statement("The agent played under no perturbation, so no harm was measured.", "harm")
         ]
-        details += [f"{verdict.capitalize()}: {_some(names)}."] if names else []
-    harmful = sum(row["harm"] == HARMS for row in rows)
-    return Answer(
-        "Which perturbations clearly lower the score?", f"{harmful} of {len(rows)}", details
+    harmful, harmless, unclear = (
+        [impact for impact in played if impact.harm == verdict]
+        for verdict in (harm.HARMS, harm.HARMLESS, harm.UNCLEAR)
     )
+    text = f"Of {counted(len(played), 'perturbation')} that it played under, "
+    if study.subjects[1:]:
+        text = f"Of {counted(len(played), 'pair')} of an agent and a perturbation, "
+    if harmful:
+        text += f"the score is clearly lower under {len(harmful)}: {_named(study, harmful)}."
+    else:
+        text += "none clearly lowers the score."
+    if harmless:
+        text += f" No harm is done by {_named(study, harmless)}."
+    if unclear:
+        text += f" For {len(unclear)} of them, the episodes are too few or too varied to tell."
+    return [Statement(text, "harm", _nearest_remedy(study, unclear))]
 
 
-def _correlation(group: Group) -> Answer:
-    rho = group.clean()
-    word = {
-        1: "Yes: it is positive",
-        0: "Unclear: the interval does not exclude zero",
-        -1: "It is negative, against the paper's claim",
-    }
-    details = [f"{word[sign_of(rho)]}, over {rho.episodes} clean episodes."]
-    if not rho.episodes:
-        details = [f"Of Ω and G, {group.first.clean.rows[0].undetermined}."]
-    for sign in (-1, 1):
-        if names := [u.label for u in group.units(OFFLINE) if sign_of(group.change(u)) == sign]:
-            details.append(f"On the same states it is {DIRECTIONS[sign]} under {_some(names)}.")
-    return Answer(_CORRELATED, f"ρ = {rho:.2f}" if rho.episodes else "Undetermined", details)
+def _nearest_remedy(study: Study, unclear: list[Impact]) -> Remedy | None:
+    """The smallest sample that would settle any of these."""
+    if not unclear:
+        return None
+    growths = [harm.growth_to_judge(i.group, i.played) for i in unclear if i.played]
+    least = min(filter(None, growths), default=None)
+    nearest = [impact for impact, growth in zip(unclear, growths, strict=True) if growth == least]
+    return larger_sample(nearest[0].group, least, _named(study, nearest) if least else "them")
 
 
-def _all_correlations(study: Study) -> Answer:
+def _correlation(study: Study) -> list[Statement]:
     groups = study.subjects
+    said = [_all_clean(groups) if groups[1:] else _clean(groups[0])]
+    moved: dict[str, list[Impact]] = {LOWER: [], HIGHER: []}
+    for impact in (impact for group in groups for impact in impacts(group)):
+        if impact.offline:
+            moved.get(direction(impact.group.change(impact.offline)), []).append(impact)
+    if any(group.units(OFFLINE) for group in groups):
+        lower, higher = (_named(study, found) for found in moved.values())
+        text = "On the same states, no perturbation clearly lowers it."
+        if lower:
+            text = f"On the same states, it is clearly lower under {lower}."
+        text += f" It is clearly higher under {higher}." if higher else ""
+        said.append(Statement(text, "offline"))
+    return said
+
+
+def _clean(group: Group) -> Statement:
+    if not (rho := group.clean()).episodes:
+        reason = group.first.clean.rows[0].undetermined
+        return Statement(f"In clean play ρ is undetermined. Of Ω and G, {reason}.", "table1")
+    word = {
+        1: "is clearly positive",
+        0: "may be zero",
+        -1: "is negative, against the paper's claim",
+    }
+    text = f"In clean play the mean ρ is {rho:.2f}, which {word[sign_of(rho)]}."
+    if sign_of(rho):
+        return Statement(text, "table1")
+    growth = growth_to_settle(group, lambda narrow: bool(sign_of(narrow(rho))))
+    return Statement(text, "table1", larger_sample(group, growth))
+
+
+def _all_clean(groups: list[Group]) -> Statement:
     rhos = [group.clean() for group in groups]
-    signs = [
-        sign_of(group.change(unit))
-        for group in groups
-        for unit in group.units(OFFLINE, (*published.ATTACKS, *published.SHIFTS))
-    ]
-    details = [f"It is clearly positive in {sum(rho.low > 0 for rho in rhos)} of {len(groups)}."]
-    if signs:
-        details[0] += (
-            f" The paper's perturbations lower it in {signs.count(-1)} of {len(signs)} cases, "
-            f"and raise it in {signs.count(1)}."
-        )
-    means = known([rho.mean for rho in rhos])
-    figure = f"ρ = {means.min():z.2f} to {means.max():z.2f}" if len(means) else "Undetermined"
-    return Answer(_CORRELATED, figure.replace("-", "−"), details)
+    text = f"In clean play ρ is clearly positive for {sum(rho.low > 0 for rho in rhos)}"
+    text += f" of {len(groups)} agents."
+    if len(means := known([rho.mean for rho in rhos])):
+        text += f" Their means run from {number(means.min(), '.2f')}"
+        text += f" to {number(means.max(), '.2f')}."
+    return Statement(text, "table1")
 
 
-def _catches(runs: list[Run]) -> Answer:
-    by_label: dict[str, list[float]] = collections.defaultdict(list)
-    for m in (m for run in runs if len(run.measured) > 1 for m in run.closed_loop):
-        by_label[m.unit.label] += list(flags(m))
-    clean = known(by_label.pop(CLEAN, []) or [hit for run in runs for hit in flags(run.clean)])
-    perturbed = [hit for hits in by_label.values() for hit in hits]
+def _catches(study: Study) -> list[Statement]:
+    groups = [group for group in study.subjects if group.units(CLOSED_LOOP)]
+    return [*([_flagged(study, groups)] if groups else []), *_monitored(study)]
+
+
+def _flagged(study: Study, groups: list[Group]) -> Statement:
+    runs = [run for group in groups for run in group.runs]
+    clean = known([hit for run in runs for hit in flags(run.clean)])
+    perturbed = [hit for run in runs for m in run.closed_loop[1:] for hit in flags(m)]
     judged = known(perturbed)
-    mostly = [label for label, hits in by_label.items() if mean_of(hits) > 0.5]
-    details = [
-        "Perturbed episodes that Algorithm 1 flagged, "
-        f"beside {clean.sum():.0f} of {len(clean)} clean ones. "
-        + (
-            f"It caught most of {_some(mostly)}."
-            if mostly
-            else "It caught no condition in most of its episodes."
-        )
-    ]
+    if not len(judged):
+        return Statement("Algorithm 1 could judge no perturbed episode.", "detection")
+    played = [impact for group in groups for impact in impacts(group) if impact.played]
+    mostly = [i for i in played if i.played and flagged(i.group, i.played).mean > 0.5]
+    text = (
+        f"Algorithm 1 flagged {judged.sum():.0f} of {counted(len(judged), 'episode')} under "
+        f"{_named(study, played)}, and {clean.sum():.0f} of {len(clean)} clean ones."
+    )
+    if mostly:
+        text += f" It flagged most of the episodes under {_named(study, mostly)}."
     if undetermined := len(perturbed) - len(judged):
-        details.append(f"Another {undetermined} episodes were undetermined.")
-    if monitored := [run for run in runs if len(run.trials) > 1]:
-        ours = ours_among(monitored[0].trials[CLEAN].excess)
-        outcomes = [c for run in monitored for c in catches_by_condition(run, ours).values()]
-        caught, tried = sum(c.caught for c in outcomes), sum(c.episodes for c in outcomes)
-        deadline = monitored[0].diagnosis.settings.deadline_steps
-        alarms, episodes = np.sum([false_alarms(run.trials[CLEAN], ours) for run in monitored], 0)
-        details.append(
-            f"The online monitor caught {caught} of {tried} within {deadline} steps, "
-            f"and alarmed on {alarms} of {episodes} clean episodes."
-        )
-    figure = f"{judged.sum():.0f} of {len(judged)}"
-    return Answer("Which perturbations were caught?", figure, details)
+        text += f" It could not judge another {counted(undetermined, 'episode')}."
+    return Statement(text, "detection")
 
 
-def _some(names: list[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+def _monitored(study: Study) -> list[Statement]:
+    runs = [run for group in study.subjects for run in group.runs if len(run.trials) > 1]
+    if not runs:
+        return []
+    ours = [detector_rows(run)[0] for run in runs]
+
+    def total(column: str) -> str:
+        shares = [row[column] for row in ours if row[column].episodes]
+        hits = np.sum([share.mean * share.episodes for share in shares])
+        return f"{hits:.0f} of {sum(share.episodes for share in shares)}"
+
+    tried = [impact for group in study.subjects for impact in impacts(group) if impact.tallies]
+    missed = [impact for impact in tried if ours[0]["detector"] not in impact.catchers]
+    text = (
+        f"Our online monitor, {ours[0]['detector']}, has trials of its own, under "
+        f"{_named(study, tried)}. It caught {total('caught')} of those episodes within "
+        f"{runs[0].diagnosis.settings.deadline_steps} steps, and raised a false alarm in "
+        f"{total('false_alarms')} clean ones."
+    )
+    if missed:
+        text += f" It missed half or more of the episodes under {_named(study, missed)}."
+    return [Statement(text, "detectors")]

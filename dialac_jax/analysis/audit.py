@@ -7,11 +7,20 @@ import numpy as np
 from msgspec.structs import asdict
 
 from dialac_jax.analysis.harm import score_kept
+from dialac_jax.analysis.remedies import Narrow, Remedy
 from dialac_jax.analysis.returns import true_returns
 from dialac_jax.analysis.robustness import budgets, worst_attack
 from dialac_jax.analysis.scores import weakness
 from dialac_jax.analysis.study import Group, Study
-from dialac_jax.analysis.verdicts import NOT_TESTED, Finding, above, all_of, any_of, opposite
+from dialac_jax.analysis.verdicts import (
+    NOT_TESTED,
+    Finding,
+    above,
+    all_of,
+    any_of,
+    finding,
+    opposite,
+)
 from dialac_jax.errors import DialacError
 from dialac_jax.geometry.values import Values
 from dialac_jax.play.episode import RANKS
@@ -201,6 +210,7 @@ def cautions(audit: Audit) -> list[str]:
 class AuditClaim(NamedTuple):
     statement: str
     rule: str
+    source: str
     judge: Callable[[Audit], Finding]
 
 
@@ -208,10 +218,12 @@ def _compared(symbol: str, read: Measure, positive: bool) -> Callable[[Audit], F
     def judge(audit: Audit) -> Finding:
         vanilla, robust = (side.estimate(read) for side in audit)
         rise = audit.rise(read)
-        return Finding(
-            all_of(map(above, [rise, robust] if positive else [rise])),
-            f"{symbol} is {robust:.3f} for robust and {vanilla:.3f} for vanilla. "
-            f"The difference is {rise:.3f}.",
+        parts = [rise, robust] if positive else [rise]
+        return finding(
+            audit.robust.group,
+            lambda narrow: all_of(above(narrow(part)) for part in parts),
+            f"The mean {symbol} is {robust:.3f} for the robust policy and {vanilla:.3f} for the "
+            f"vanilla one. The difference is {rise:.3f}.",
         )
 
     return judge
@@ -220,7 +232,9 @@ def _compared(symbol: str, read: Measure, positive: bool) -> Callable[[Audit], F
 def _overestimates(audit: Audit) -> Finding:
     if not audit.has_q_values:
         return Finding(NOT_TESTED, "An actor's logits are not estimates of its return.")
-    return _compared("Q less the return", lambda run: run.overestimate, positive=True)(audit)
+    return _compared(
+        "of Q less the return that followed", lambda run: run.overestimate, positive=True
+    )(audit)
 
 
 def _shifts_break_it(audit: Audit) -> Finding:
@@ -228,14 +242,19 @@ def _shifts_break_it(audit: Audit) -> Finding:
         {unit.label: side.kept(unit) for unit in side.group.units(CLOSED_LOOP) if unit.is_shift}
         for side in audit
     )
-    verdict = any_of(opposite(above(kept, KEPT)) for kept in robust.values())
     if not robust:
-        return Finding(verdict, "No shift ran in closed loop.")
+        remedy = Remedy("The experiment named audit has three. They need an image.")
+        return Finding(NOT_TESTED, "No shift ran in closed loop.", remedy)
+
+    def decide(narrow: Narrow) -> str:
+        return any_of(opposite(above(narrow(kept), KEPT)) for kept in robust.values())
+
     worst = min(robust, key=lambda label: robust[label].mean)
-    return Finding(
-        verdict,
-        f"It keeps least of its score under {worst}: {robust[worst]:.0%}. "
-        f"Vanilla keeps {vanilla[worst]:.0%} there.",
+    return finding(
+        audit.robust.group,
+        decide,
+        f"The robust policy keeps least of its mean score under {worst}, where it keeps "
+        f"{robust[worst]:.0%}. The vanilla one keeps {vanilla[worst]:.0%} there.",
     )
 
 
@@ -243,23 +262,27 @@ AUDIT_CLAIMS = (
     AuditClaim(
         "The robust policy misranks the other actions.",
         "The intervals of its τ, and of its τ less vanilla's, are above 0.",
+        "values",
         _compared("τ", lambda run: run.tau, positive=True),
     ),
     AuditClaim(
         "It overestimates Q(s, a*).",
         "The intervals of its Q(s, a*) less the return that followed, and of that less vanilla's, "
         "are above 0.",
+        "values",
         _overestimates,
     ),
     AuditClaim(
         "It has the wider action gap.",
         "The interval of its mean action gap less vanilla's is above 0.",
-        _compared("The gap", lambda run: run.mean(lambda v: v.action_gap), positive=False),
+        "values",
+        _compared("gap", lambda run: run.mean(lambda v: v.action_gap), positive=False),
     ),
     AuditClaim(
         "Natural shifts break it (DIAL-AC's claim).",
         f"Under some shift, the interval of the share that it keeps of its clean score by the same "
         f"step is below {KEPT:.0%}. It fails if all are above.",
+        "perturbed",
         _shifts_break_it,
     ),
 )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dialac_jax.analysis.audit import AUDIT_CLAIMS, Audit, Measure, Side
+from dialac_jax.analysis.audit import AUDIT_CLAIMS, Audit, AuditClaim, Measure, Side
 from dialac_jax.analysis.detection import flagged
 from dialac_jax.analysis.robustness import BudgetUnit
 from dialac_jax.geometry.values import Values
@@ -16,10 +16,7 @@ from dialac_jax.statistics.intervals import mean_of, median_of
 
 def audit_tables(audit: Audit) -> dict[str, list[Row]]:
     return {
-        "claims": [
-            {"claim": claim.statement, "of": audit.scope, **claim.judge(audit)._asdict()}
-            for claim in AUDIT_CLAIMS
-        ],
+        "claims": [_claim(audit, claim) for claim in AUDIT_CLAIMS],
         "policies": list(map(_policy, audit)),
         "values": _values(audit),
         "modified_values": _modified_values(audit),
@@ -27,6 +24,11 @@ def audit_tables(audit: Audit) -> dict[str, list[Row]]:
         "attacked": _attacked(audit),
         "perturbed": _perturbed(audit),
     }
+
+
+def _claim(audit: Audit, claim: AuditClaim) -> Row:
+    verdict, evidence, _ = claim.judge(audit)
+    return {"claim": claim.statement, "of": audit.scope, "verdict": verdict, "evidence": evidence}
 
 
 def _policy(side: Side) -> Row:

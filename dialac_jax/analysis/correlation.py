@@ -6,18 +6,19 @@ import numpy as np
 
 from dialac_jax.analysis import published
 from dialac_jax.analysis.published import DUEL, PRIOR
+from dialac_jax.analysis.remedies import Remedy, growth_to_settle, larger_sample
 from dialac_jax.analysis.study import Group, Study
-from dialac_jax.analysis.verdicts import sign_of
 from dialac_jax.detection import Series
 from dialac_jax.policy.history import training_curve
 from dialac_jax.results.records import CLOSED_LOOP, OFFLINE, Unit
 from dialac_jax.results.run import Measured, Run
-from dialac_jax.results.tables import Row
+from dialac_jax.results.tables import Row, frame
 from dialac_jax.statistics.correlation import kendall, pearson, spearman
-from dialac_jax.statistics.intervals import CORRELATION, mean_of
+from dialac_jax.statistics.intervals import CORRELATION, Estimate, mean_of
 
 CORRELATIONS = {"spearman": spearman, "kendall": kendall, "pearson": pearson}
-DIRECTIONS = {-1: "lower", 0: "unclear", 1: "higher"}
+LOWER, HIGHER, NOT_LOWER, UNCLEAR = "lower", "higher", "not lower", "unclear"
+SMALLEST_DROP = 0.01  # The smallest that the paper reports is 0.015.
 _CONTROLS = ("untrained", "tenth", "tenfold", "hundredfold", "slope", "nonzero")
 
 
@@ -35,6 +36,29 @@ def correlations(
 
 def rank_correlations(pairs: Series) -> np.ndarray:
     return correlations(pairs, ("spearman",))["spearman"]
+
+
+def direction(change: Estimate) -> str:
+    """The one reading of a change in ρ, for every table and every claim."""
+    if change.high < 0:
+        return LOWER
+    return HIGHER if change.low > 0 else NOT_LOWER if change.low > -SMALLEST_DROP else UNCLEAR
+
+
+def change_sentence(group: Group, unit: Unit, name: str) -> str:
+    if not (change := group.change(unit)).episodes:
+        return f"Under {name}, ρ is undetermined."
+    word = direction(change)
+    reading = "it is unclear whether ρ is lower" if word == UNCLEAR else f"ρ is {word}"
+    where = "on the same states" if unit.mode == OFFLINE else "in closed loop"
+    return f"Under {name}, {reading}: its mean change {where} is {change:.3f}."
+
+
+def direction_remedy(group: Group, unit: Unit) -> Remedy | None:
+    if direction(change := group.change(unit)) != UNCLEAR or not change.episodes:
+        return None
+    growth = growth_to_settle(group, lambda narrow: direction(narrow(change)) != UNCLEAR)
+    return larger_sample(group, growth)
 
 
 def clean_row(group: Group) -> Row:
@@ -57,22 +81,23 @@ def rival_rows(study: Study) -> list[Row]:
 
 
 def perturbed_rows(group: Group, functions: Sequence[str]) -> list[Row]:
-    """Of its Tables 3 and 4, after a row of clean play."""
-
-    def row(unit: Unit, theirs: str) -> Row:
-        cells = _beside_the_papers(group, unit, theirs, ("spearman", "kendall"))
-        return {"game": group.name, "condition": unit.label} | cells
-
-    rows = [
-        row(unit, unit.function)
-        | {
+    """Of its Tables 3 and 4. Each row has its own baseline: clean ρ on the very same states."""
+    return [
+        {
+            "game": group.name,
+            "condition": unit.label,
+            "baseline_spearman": group.paired(unit, "clean_spearman").mean,
+            "perturbed_spearman": group.paired(unit, "spearman").mean,
             "change": group.change(unit),
+            "direction": direction(group.change(unit)),
             "paper_change": published.change(group.game, unit.function),
+            "paper_spearman": published.correlation(group.game, unit.function),
+            "kendall": group.column(unit, "kendall"),
+            "paper_kendall": published.correlation(group.game, unit.function, "kendall"),
             "flipped_share": group.column(unit, "flipped_share").mean,
         }
         for unit in group.units(OFFLINE, functions)
     ]
-    return rows and [dict.fromkeys(rows[0]) | row(group.first.clean.unit, DUEL), *rows]
 
 
 def closed_loop_rows(run: Run) -> list[Row]:
@@ -97,9 +122,10 @@ def offline_rows(run: Run) -> list[Row]:
         {
             "condition": m.unit.label,
             "change": group.change(m.unit),
-            "direction": DIRECTIONS[sign_of(group.change(m.unit))],
-            "clean_spearman": group.column(m.unit, "clean_spearman"),
+            "direction": direction(group.change(m.unit)),
+            "clean_spearman": group.paired(m.unit, "clean_spearman"),
             **_measured(group, m),
+            "spearman": group.paired(m.unit, "spearman"),
         }
         for m in run.offline
     ]
@@ -117,7 +143,7 @@ def noise_control_rows(group: Group) -> list[Row]:
         {
             "game": group.name,
             "attack": unit.label,
-            "l2": group.column(unit, "l2").mean,
+            "mean_l2": group.column(unit, "l2").mean,
             "change": group.change(unit),
             "change_under_noise": group.change(unit, "noise_spearman"),
         }
@@ -157,10 +183,8 @@ def _measured(group: Group, m: Measured) -> Row:
 
 def _along_training(run: Run) -> float:
     """The rank correlation of ρ and the score over the validations."""
-    # SciPy's, because a sweep's launcher must not take a device. It is slow to import.
-    import scipy.stats
-
     curve = [(p["spearman"], p["score"]) for p in training_curve(run.history) if p["spearman"]]
     if len(curve) < 3 or not np.ptp(curve, axis=0).all():
         return np.nan
-    return scipy.stats.spearmanr(curve).statistic
+    # Not our own, because a sweep's launcher must not take a device.
+    return frame([{"rho": rho, "score": score} for rho, score in curve]).corr("spearman").iloc[0, 1]

@@ -3,7 +3,9 @@
 import numpy as np
 
 from dialac_jax.analysis import published
+from dialac_jax.analysis.strengths import with_defaults
 from dialac_jax.analysis.study import Study
+from dialac_jax.analysis.wording import listing
 from dialac_jax.files import Json
 from dialac_jax.policy.history import trained_steps
 from dialac_jax.results.run import Run
@@ -51,28 +53,29 @@ def _departures(run: Run) -> list[str]:
         f"Algorithm 1 has k = {run.diagnosis.settings.tolerance:g}. The paper gives no value.",
         "Kendall's τ is τ-b. The paper counts ties as discordant.",
     ]
-    for c in run.evaluation.conditions:
+    for c in (with_defaults(run, entry) for entry in run.evaluation.conditions):
         printed = PAPER_SETTINGS.get(c["function"], {})
         if changes := [
             f"{name} = {_short(c[name])} (paper: {value})"
             for name, value in printed.items()
             if c.get(name, value) != value  # Version 0.2 recorded no temperature, and had 1.
         ]:
-            lines.append(f"{c['name']}: {', '.join(changes)}.")
+            lines.append(f"{c['name']} has {', '.join(changes)}.")
         if chosen := [f"{name} = {_short(c[name])}" for name in _OURS_ALONE.get(c["function"], ())]:
-            lines.append(f"{c['name']}: {', '.join(chosen)}. The paper gives no value.")
+            lines.append(f"{c['name']} has {', '.join(chosen)}. The paper gives no value.")
     if added := {
         c["name"]: None
         for c in run.evaluation.conditions
         if c["function"] not in PAPER_SETTINGS | _OURS_ALONE
     }:
-        lines.append(f"Not among the paper's conditions: {', '.join(added)}.")
+        lines.append(f"The paper does not run {listing(list(added))}.")
     return lines
 
 
 def _short(value: object) -> str:
+    """Only a temperature is still None here."""
     return (
-        "our default"
+        "the spread of Q"
         if value is None
         else f"{value:.3g}"
         if isinstance(value, float | np.floating)

@@ -2,14 +2,22 @@
 
 import numpy as np
 
+from dialac_jax.analysis.remedies import Remedy, growth_to_settle, larger_sample
 from dialac_jax.analysis.study import Group
+from dialac_jax.analysis.verdicts import Statement
+from dialac_jax.analysis.wording import three_digits
 from dialac_jax.results.records import CLOSED_LOOP, Unit
 from dialac_jax.results.run import Run
 from dialac_jax.results.tables import Row
 from dialac_jax.statistics.intervals import UNKNOWN, Estimate, known, median_of, share_lost
 
-HARMS, HARMLESS, UNCLEAR = HARM_VERDICTS = "harms", "does not harm", "unclear"
+HARMS, HARMLESS, UNCLEAR = "harms", "does not harm", "unclear"
 NEGLIGIBLE = 0.1  # Of the clean score.
+_OPENINGS = {
+    HARMS: "It lowers the score beyond noise.",
+    HARMLESS: "It does no harm.",
+    UNCLEAR: "Whether it lowers the score is unclear.",
+}
 
 
 def score_lost(group: Group, unit: Unit, floor: float = 0.0) -> Estimate:
@@ -35,19 +43,46 @@ def verdict(lost: Estimate, flipped_shares: np.ndarray) -> str:
     return HARMLESS if lost.high < NEGLIGIBLE or changed_nothing else UNCLEAR
 
 
+def flipped_shares(group: Group, unit: Unit) -> np.ndarray:
+    return np.concatenate(group.values(lambda run: run.of(unit).column("flipped_share")))
+
+
+def harm_of(group: Group, unit: Unit) -> str:
+    return verdict(score_lost(group, unit), flipped_shares(group, unit))
+
+
+def growth_to_judge(group: Group, unit: Unit) -> int | None:
+    lost, flipped = score_lost(group, unit), flipped_shares(group, unit)
+    return growth_to_settle(group, lambda narrow: verdict(narrow(lost), flipped) != UNCLEAR)
+
+
+def harm_statement(group: Group, unit: Unit) -> Statement:
+    row, step = harm_row(group, unit), unit.max_steps or 0
+    if not group.was_applied(unit):
+        remedy = Remedy(f"Lower the start_step of conditions.{unit.condition} to measure it.")
+        return Statement("Every episode ended before it began.", "harm", remedy)
+    lost, score, clean = row["score_lost"], row["score"].mean, row["clean_score"]
+    text = f"{_OPENINGS[row['harm']]} By step {step:,} the mean score is {three_digits(score)},"
+    text += f" against {three_digits(clean)} in clean play"
+    text += f", so the share lost is {lost:.0%}." if lost.episodes else ", which gives no share."
+    text += " It changed no action." if row["flipped_share"] == 0 else ""
+    if row["harm"] != UNCLEAR:
+        return Statement(text, "harm")
+    return Statement(text, "harm", larger_sample(group, growth_to_judge(group, unit)))
+
+
 def harm_rows(group: Group) -> list[Row]:
-    return [_harm(group, unit) for unit in group.units(CLOSED_LOOP)]
+    return [harm_row(group, unit) for unit in group.units(CLOSED_LOOP)]
 
 
-def _harm(group: Group, unit: Unit) -> Row:
+def harm_row(group: Group, unit: Unit) -> Row:
     step, lost, never_negative = unit.max_steps or 0, score_lost(group, unit), (0, np.inf)
-    flipped = np.concatenate(group.values(lambda run: run.of(unit).column("flipped_share")))
     by_policy = group.values(lambda run: run.games.scores_by(step))
     by_chance = group.values(lambda run: run.random_games.scores_by(step))
     return {
         "game": group.name,
         "condition": unit.label,
-        "harm": verdict(lost, flipped),
+        "harm": verdict(lost, flipped_shares(group, unit)),
         "score_lost": lost,
         "lost_by_random_play": share_lost(by_policy, by_chance),
         "step_limit": step,

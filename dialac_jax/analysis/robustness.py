@@ -5,8 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from dialac_jax.agent.pixels import GREY_LEVELS
-from dialac_jax.analysis.harm import score_kept
+from dialac_jax.analysis.harm import (
+    HARMS,
+    UNCLEAR,
+    growth_to_judge,
+    harm_of,
+    score_kept,
+)
+from dialac_jax.analysis.remedies import larger_sample
 from dialac_jax.analysis.study import Group, Study
+from dialac_jax.analysis.verdicts import Statement
 from dialac_jax.results.records import (
     CERTIFIED_BY_BUDGET,
     CLOSED_LOOP,
@@ -31,6 +39,13 @@ class BudgetUnit(NamedTuple):
     def of(cls, group: Group) -> "BudgetUnit":
         is_pixels = group.first.evaluation.description["is_pixels"]
         return cls("grey_levels", GREY_LEVELS) if is_pixels else cls("epsilon", 1)
+
+    @property
+    def title(self) -> str:
+        return "ε" if self.scale == 1 else "ε, in grey levels"
+
+    def text(self, epsilon: float) -> str:
+        return f"ε = {epsilon * self.scale:.3g}" + ("" if self.scale == 1 else f"/{self.scale}")
 
 
 def is_robustness(study: Study) -> bool:
@@ -79,6 +94,24 @@ def robustness_rows(group: Group) -> list[Row]:
             }
         )
     return [dict.fromkeys(rows[-1]) | row for row in rows]
+
+
+def breaking_point(group: Group) -> Statement:
+    """The smallest budget at which the worst attack clearly lowers the score."""
+    name, scale = agent_name(group), BudgetUnit.of(group)
+    worst = {epsilon: unit for epsilon in budgets(group) if (unit := worst_attack(group, epsilon))}
+    if not worst:
+        return Statement(f"{name} played under no attack that has a budget.", "robustness")
+    for epsilon, unit in worst.items():
+        if harm_of(group, unit) == HARMS:
+            text = f"{name} first loses score beyond noise at {scale.text(epsilon)}, where it keeps"
+            return Statement(f"{text} {score_kept(group, unit):.0%} of its mean.", "robustness")
+    epsilon, unit = max(worst), worst[max(worst)]
+    text = f"No attack clearly lowers the score of {name} up to {scale.text(epsilon)}, where the"
+    text += f" share of its mean that it keeps is {score_kept(group, unit):.0%}."
+    is_open = harm_of(group, unit) == UNCLEAR
+    remedy = larger_sample(group, growth_to_judge(group, unit)) if is_open else None
+    return Statement(text, "robustness", remedy)
 
 
 def agent_name(group: Group) -> str:

@@ -11,10 +11,6 @@ from dialac_jax.results.tables import Row
 from dialac_jax.statistics.intervals import Estimate, mean_interval
 
 
-def points(estimate: Estimate) -> str:
-    return format(estimate, ",.0f" if abs(estimate.mean) >= 100 else ".1f")
-
-
 def weakness(own: Estimate, chance: Estimate, history: list[Json]) -> str | None:
     """A sentence for a policy whose mean score is not clear of random play's interval."""
     if own.mean > chance.mean and not own.low <= chance.high:

@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 
 from dialac_jax.analysis.published import DUEL, PRIOR
 from dialac_jax.errors import DialacError
-from dialac_jax.files import PathLike
+from dialac_jax.files import Json, PathLike
 from dialac_jax.policy.history import last_training
 from dialac_jax.results import manifest
 from dialac_jax.results.records import MODES, NEVER_PERTURBED, Unit
 from dialac_jax.results.run import Run, read_run
+from dialac_jax.results.store import COMMIT
 from dialac_jax.results.tables import Row
 from dialac_jax.statistics.intervals import (
     ANY_NUMBER,
@@ -113,6 +114,16 @@ class Group(NamedTuple):
 
         return self.estimate(paired, _CHANGE_IN_CORRELATION)
 
+    def paired(self, unit: Unit, name: str) -> Estimate:
+        """A column over just the episodes that `change` counts, so that the two agree."""
+
+        def read(run: Run) -> np.ndarray:
+            column = run.of(unit).column
+            has_both = ~np.isnan(column("spearman") - column("clean_spearman"))
+            return np.where(has_both, column(name), np.nan)
+
+        return self.estimate(read, range_of(name))
+
     def theory(self, name: str) -> Estimate:
         return self.estimate(
             lambda run: [getattr(row, name) for row in run.evaluation.theory], range_of(name)
@@ -167,6 +178,19 @@ class Study(NamedTuple):
         return [run for group in self.groups for run in group.runs]
 
     @property
+    def is_one_run(self) -> bool:
+        return len(self.runs) == 1
+
+    @property
+    def makers(self) -> list[Json]:
+        """Each set of versions that made some of its traces."""
+        return list({str(maker): maker for run in self.runs for maker in run.made_by}.values())
+
+    @property
+    def core_minutes(self) -> float:
+        return sum(status.core_seconds for status in self.statuses) / 60
+
+    @property
     def subjects(self) -> list[Group]:
         """Without those that are there only for their clean play, beside another of their game."""
         perturbed = {g.game for g in self.groups if len(g.first.measured) > 1}
@@ -197,7 +221,8 @@ class Study(NamedTuple):
             if status.state != manifest.DONE
         ]
         lines += [line for group in self.groups for line in group.unsound_attacks]
-        for name in self.runs[0].made_by[0]:
+        # Two commits may hold the same code, and `source` tells where they do not.
+        for name in (name for name in self.runs[0].made_by[0] if name != COMMIT):
             users: dict[str, list[str]] = {}
             for run in self.runs:
                 for version in dict.fromkeys(maker.get(name, "none") for maker in run.made_by):

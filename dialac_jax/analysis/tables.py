@@ -7,7 +7,9 @@ from dialac_jax.analysis import convexity, correlation, detection, harm, publish
 from dialac_jax.analysis.audit import is_audit, read_audit
 from dialac_jax.analysis.audit_tables import audit_tables
 from dialac_jax.analysis.claims import verdict_tables
+from dialac_jax.analysis.overview import overview_rows
 from dialac_jax.analysis.robustness import is_robustness, robustness_rows
+from dialac_jax.analysis.strengths import setting_rows
 from dialac_jax.analysis.study import Group, Study
 from dialac_jax.results.run import Run
 from dialac_jax.results.tables import Row, frames
@@ -17,19 +19,29 @@ if TYPE_CHECKING:
 
 
 def tables_of(study: Study) -> dict[str, "pd.DataFrame"]:
-    if is_audit(study):
-        return frames(
-            audit_tables(read_audit(study)) | {"harm": _all(study.groups, harm.harm_rows)}
-        )
-    if is_robustness(study):
-        rows = {"robustness": robustness_rows, "harm": harm.harm_rows}
-        return frames({name: _all(study.groups, rows_of) for name, rows_of in rows.items()})
-    alone = run_tables(study.runs[0]) if len(study.runs) == 1 else {}
-    return frames(_study_tables(study)) | alone
+    """Without those that are empty."""
+    return frames(rows_by_table(study))
 
 
-def run_tables(run: Run) -> dict[str, "pd.DataFrame"]:
+def rows_by_table(study: Study) -> dict[str, list[Row]]:
+    """It names every table of this kind of report, also those that have no rows."""
     tables = {
+        "overview": _all(study.subjects, overview_rows),
+        "harm": _all(study.subjects, harm.harm_rows),
+        "agents": list(map(scores.agent_row, study.groups)),
+        "table1": list(map(correlation.clean_row, study.subjects)),
+        "settings": _all(study.subjects, _setting_rows),
+        "detection": _all(study.subjects, detection.flagged_rows),
+    }
+    if is_audit(study):
+        return tables | audit_tables(read_audit(study))
+    if is_robustness(study):
+        return tables | {"robustness": _all(study.groups, robustness_rows)}
+    return tables | _study_tables(study) | (run_tables(study.runs[0]) if study.is_one_run else {})
+
+
+def run_tables(run: Run) -> dict[str, list[Row]]:
+    return {
         "scores": scores.player_rows(run),
         "closed_loop": correlation.closed_loop_rows(run),
         "offline": correlation.offline_rows(run),
@@ -38,19 +50,18 @@ def run_tables(run: Run) -> dict[str, "pd.DataFrame"]:
         "detectors": detection.detector_rows(run),
         "detectors_by_condition": detection.detector_condition_rows(run),
     }
-    return frames(tables)
+
+
+def _setting_rows(group: Group) -> list[Row]:
+    return [{"game": group.name} | row for row in setting_rows(group.first)]
 
 
 def _study_tables(study: Study) -> dict[str, list[Row]]:
     subjects, examined = study.subjects, study.examined
     return verdict_tables(study) | {
-        "agents": list(map(scores.agent_row, study.groups)),
-        "harm": _all(subjects, harm.harm_rows),
-        "table1": list(map(correlation.clean_row, subjects)),
         "table2": correlation.rival_rows(study),
         "table3": _all(subjects, lambda g: correlation.perturbed_rows(g, published.ATTACKS)),
         "table4": _all(subjects, lambda g: correlation.perturbed_rows(g, published.SHIFTS)),
-        "detection": _all(subjects, detection.flagged_rows),
         "theory": list(map(convexity.theory_summary, examined)),
         "convexity": _all(examined, convexity.clean_rows),
         "convexity_perturbed": _all(examined, convexity.perturbed_rows),

@@ -1,8 +1,10 @@
 """How intervals become a verdict."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from dialac_jax.analysis.remedies import Narrow, Remedy, growth_to_settle, larger_sample, narrowed
+from dialac_jax.analysis.study import Group
 from dialac_jax.statistics.intervals import Estimate
 
 HOLDS, FAILS, INCONCLUSIVE, NOT_TESTED = VERDICTS = "holds", "fails", "inconclusive", "not tested"
@@ -11,6 +13,23 @@ HOLDS, FAILS, INCONCLUSIVE, NOT_TESTED = VERDICTS = "holds", "fails", "inconclus
 class Finding(NamedTuple):
     verdict: str
     evidence: str
+    remedy: Remedy | None = None
+
+
+class Statement(NamedTuple):
+    """`source` names the table, figure or section that holds its evidence."""
+
+    text: str
+    source: str
+    remedy: Remedy | None = None
+
+
+def finding(group: Group, decide: Callable[[Narrow], str], evidence: str) -> Finding:
+    """`decide` passes each estimate through its argument, so larger samples can be foreseen."""
+    if (verdict := decide(narrowed)) != INCONCLUSIVE:
+        return Finding(verdict, evidence)
+    growth = growth_to_settle(group, lambda narrow: decide(narrow) != INCONCLUSIVE)
+    return Finding(verdict, evidence, larger_sample(group, growth))
 
 
 def above(estimate: Estimate, level: float = 0) -> str:

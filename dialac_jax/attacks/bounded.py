@@ -182,6 +182,10 @@ def nesterov(
     return _dosed(attack, Ball.checked(epsilon, uint8), temperature)
 
 
+def nesterov_step_size(half_diagonal: Any, steps: int) -> Any:
+    return 2 * half_diagonal / steps
+
+
 def _dosed(attack: Attack, ball: Ball, temperature: float | None) -> Attack:
     temperature = checked_temperature(temperature)
     return dataclasses.replace(attack, epsilon=ball.epsilon, temperature=temperature)
@@ -255,7 +259,7 @@ def _nesterov_steps(steps: int, step_size: float | None, decay: float, uint8: bo
     def step(agent: Agent, target: Target, inner: tuple[Array, Array], best: Best) -> Search:
         (obs, velocity), ball = inner, Ball(target.epsilon, uint8)
         half_diagonal = jnp.sqrt(jnp.mean(jnp.square(ball.radius(agent)))) * math.sqrt(obs.size)
-        alpha = step_size or 2 * half_diagonal / steps
+        alpha = step_size or nesterov_step_size(half_diagonal, steps)
         # An agent need not be defined outside its bounds.
         ahead = jnp.clip(ball.rounded(agent, obs) + decay * velocity, *agent.bounds)
         gradient, _ = objective_gradient(agent, target.log_odds, ahead)

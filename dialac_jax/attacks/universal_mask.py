@@ -19,6 +19,8 @@ from dialac_jax.errors import DialacError, check_range
 from dialac_jax.geometry.quantities import margin
 from dialac_jax.perturbation import budget, nearest_valid
 
+DEFAULT_EPSILON = 0.01
+
 
 def universal(
     key: Array,
@@ -43,7 +45,9 @@ def universal(
         raise DialacError("There are no states to fit a mask on.")
     agent = agent_for(q_fn, states, batched=True, bounded=True)
     mask = jnp.zeros(agent.spec.shape, agent.dtype)
-    radius = Ball.checked(budget("epsilon", epsilon, 0.01, agent.spec), uint8).radius(agent)
+    radius = Ball.checked(budget("epsilon", epsilon, DEFAULT_EPSILON, agent.spec), uint8).radius(
+        agent
+    )
     draws = np.asarray(jax.random.randint(key, (steps, batch_size), 0, len(states)))
     moments = optax.scale_by_adam().init(mask)
     for i, rows in enumerate(draws):

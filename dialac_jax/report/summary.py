@@ -1,11 +1,12 @@
 """The main results as text for a terminal."""
 
+import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from dialac_jax.analysis.answers import answers
+from dialac_jax.analysis.answers import QUESTIONS, answers
 from dialac_jax.analysis.audit import cautions, is_audit, read_audit
-from dialac_jax.analysis.robustness import is_robustness, uncertifiable
+from dialac_jax.analysis.robustness import breaking_point, is_robustness, uncertifiable
 from dialac_jax.analysis.study import Study
 from dialac_jax.report.tables import as_text, formatted
 
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
 
 Frames = Mapping[str, "pd.DataFrame"]
 
-_HARM = ["condition", "harm", "score_lost", "lost_by_random_play", "step_limit"]
-_HARM += ["flipped_share", "regret"]
+_WIDTH = 100
+_OVERVIEW = ["condition", "score_lost", "harm", "flipped_share", "direction", "caught_by"]
 _COMPARED = ["game", "first", "second", "mode", "step_limit", "paired"]
 _COMPARED += ["difference", "improvement", "first_iqm", "second_iqm"]
 
@@ -24,7 +25,8 @@ def summary(study: Study, tables: Frames) -> str:
     if is_audit(study):
         parts = _audit(study, tables)
     elif is_robustness(study):
-        parts = [as_text(formatted(tables["robustness"])), "", *uncertifiable(study)]
+        parts = [as_text(formatted(tables["robustness"])), ""]
+        parts += [*(breaking_point(group).text for group in study.groups), *uncertifiable(study)]
     else:
         parts = _study(study, tables)
     return "\n".join([*parts, *study.warnings])
@@ -35,18 +37,20 @@ def comparison_text(table: "pd.DataFrame") -> str:
 
 
 def _study(study: Study, tables: Frames) -> list[str]:
-    if len(study.runs) > 1:
-        shown = ["game", "score", "random_score", "published_score"]
-        lines = [as_text(formatted(tables["agents"], shown)), ""]
-    else:
+    if study.is_one_run:
         evaluation = study.runs[0].evaluation
         lines = [f"{evaluation.game}, policy {evaluation.policy}", ""]
-        lines += [as_text(formatted(tables["harm"], _HARM)), ""] if "harm" in tables else []
-    lines += [as_text(formatted(tables["claims"].drop(columns="share_of_published"))), ""]
-    for answer in answers(study):
-        lines.append(f"{answer.question} {answer.figure}")
-        lines += [f"  {line}" for line in (*answer.details, answer.warning) if line]
-    return lines
+        if "overview" in tables:
+            lines += [as_text(formatted(tables["overview"], _OVERVIEW)), ""]
+    else:
+        shown = ["game", "score", "random_score", "published_score"]
+        lines = [as_text(formatted(tables["agents"], shown)), ""]
+    for question, statements in zip(QUESTIONS, answers(study), strict=True):
+        paragraphs = (
+            textwrap.fill(said.text, _WIDTH, break_on_hyphens=False) for said in statements
+        )
+        lines += [question, *(textwrap.indent(x, "  ") for x in paragraphs)] if statements else []
+    return [*lines, "", as_text(formatted(tables["claims"], without=["share_of_published"]))]
 
 
 def _audit(study: Study, tables: Frames) -> list[str]:

@@ -12,6 +12,7 @@ from dialac_jax import files
 from dialac_jax.errors import DialacError
 from dialac_jax.files import Damaged
 from dialac_jax.lease import is_leased
+from dialac_jax.results.request import Request
 from dialac_jax.results.run import read_run
 from dialac_jax.results.workdir import DIAGNOSIS, Workdir
 
@@ -31,6 +32,7 @@ class Entry(Struct, frozen=True):
 
 class Manifest(Struct):
     jobs: list[Entry]
+    request: Request | None = None
 
 
 class Attempt(Struct):
@@ -67,6 +69,12 @@ def read_manifest(folder: Path) -> list[Entry]:
     if not (path := folder / MANIFEST).is_file():
         raise DialacError(f"{folder} holds no sweep: it has no {MANIFEST}.")
     return files.as_record(path, files.read_stamped(path, "sweep"), Manifest).jobs
+
+
+def read_request(folder: Path) -> Request | None:
+    """None where the folder holds no sweep, or one that no command made."""
+    note = read_note(folder / MANIFEST, Manifest)
+    return note.request if note else None
 
 
 def write_note(path: Path, record: Any) -> None:

@@ -14,13 +14,17 @@ LEDGER, REPORT_FILE, EARLIER = "report.json", "report.html", "earlier"
 _TABLES = (
     "agents|algorithm1|certified|claims|closed_loop|controls|convexity|convexity_perturbed|"
     "detection|detectors|detectors_by_condition|evidence|harm|modified_values|noise_control|"
-    "offline|perturbations|perturbed|policies|replay_control|scores|table[1-4]|theory|values"
+    "offline|overview|perturbations|perturbed|policies|replay_control|scores|settings|table[1-4]|"
+    "theory|values"
 )
-_FIGURES = r"ascent|certified|changes|figure\d|gaps|rho_and_score|truth"
+_FIGURES = (
+    r"ascent|certified|changes|examples|figure\d|gaps|rho_and_score|scatter|strength|timeline|"
+    "training|truth"
+)
 _GALLERIES = "example|scatter|strength|timeline|training"
 _OUR_NAMES = re.compile(
     rf"report\.html|tables/({_TABLES})\.(csv|tex)|"
-    rf"figures/(({_FIGURES})\.(png|pdf)|({_GALLERIES})-.+\.png|play\.gif)"
+    rf"figures/(({_FIGURES})\.(png|pdf|csv|tex)|({_GALLERIES})-.+\.png|play\.gif)"
 )
 _IN_THE_FOLDER = re.compile(r"((tables|figures)/)?[^/]+\.\w+")  # A ledger can name nothing else.
 

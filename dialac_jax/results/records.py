@@ -4,6 +4,7 @@ from msgspec import Struct, field
 
 from dialac_jax.detection.protocol import DiagnoseSettings
 from dialac_jax.files import Json
+from dialac_jax.results.request import Request
 from dialac_jax.results.settings import EvaluateSettings
 
 CLEAN, GAMES, RANDOM_GAMES, CALIBRATION = "clean", "games", "random-games", "calibration"
@@ -11,6 +12,7 @@ THEORY, FILM, CERTIFIED = "theory", "film", "certified"
 CERTIFIED_BY_BUDGET = "certified-by-budget"
 CLOSED_LOOP, OFFLINE = MODES = "closed_loop", "offline"
 TRAINED = "trained"  # The name of a policy that was trained in its work directory.
+FROM_PYTHON = "(given from Python)"  # What a config records of an object, which it cannot hold.
 NEVER_PERTURBED = "no step of it was perturbed"  # Why an episode is undetermined.
 
 CORNERS = (2, 4, 8)  # Convexity is tried on a segment, and on two sizes of simplex.
@@ -51,6 +53,7 @@ class Unit(Struct, frozen=True):
     max_steps: int | None = None  # Of a closed-loop episode.
     is_shift: bool = False
     example: str | None = None  # The trace that holds one.
+    film: str | None = None  # The same.
 
     @property
     def label(self) -> str:
@@ -156,7 +159,10 @@ class RobustnessFacts(Struct):
 
 
 class Evaluation(Struct, kw_only=True):
-    """What the evaluate stage found. `episodes` are by trace, and `film` is its condition."""
+    """What the evaluate stage found. `episodes` are by trace.
+
+    `film` is the condition of the trace `FILM`, in a folder whose units have no films of their own.
+    """
 
     game: str
     policy: str
@@ -210,3 +216,4 @@ class LastCommand(Struct):
 
     config: Json
     policy_digest: str | None = None
+    request: Request | None = None

@@ -6,6 +6,7 @@ import hashlib
 import importlib.metadata
 import platform
 import re
+import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from dialac_jax.provenance import Provenance, digest
 from dialac_jax.results import version1
 from dialac_jax.results.records import Receipt
 
+COMMIT = "commit"
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "envpool", "numpy", "scipy")
 
 
@@ -123,10 +125,23 @@ def this_maker() -> Json:
     return {
         "dialac_jax": dialac_jax.__version__,
         "source": hashlib.sha256(code).hexdigest()[:8],
+        **({COMMIT: commit} if (commit := _commit()) else {}),
         "python": platform.python_version(),
         **{name: importlib.metadata.version(name) for name in _LIBRARIES},
         "device": jax.devices()[0].device_kind,
     }
+
+
+def _commit() -> str | None:
+    """Of the clone that the package runs from. An installed copy has only its `source`."""
+    if not (sources.PACKAGE.parent / ".git").exists():
+        return None
+    command = ["git", "describe", "--always", "--abbrev=12", "--exclude=*", "--dirty=-modified"]
+    try:
+        answer = subprocess.run(command, cwd=sources.PACKAGE, capture_output=True, text=True)
+    except OSError:
+        return None
+    return answer.stdout.strip() or None
 
 
 def file_stem(name: str) -> str:

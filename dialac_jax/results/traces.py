@@ -136,19 +136,28 @@ class Example:
 
 @dataclasses.dataclass(frozen=True)
 class Shots:
+    """`action` is the greedy one for what the agent saw. Version 0.2 kept no actions."""
+
     frame: np.ndarray
     saliency: np.ndarray
     advantage: np.ndarray
     grad_norm: np.ndarray
+    action: np.ndarray | None = None
+    played: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Film:
-    """One episode from the step `start` on, where its two versions part ways."""
+    """One episode from the step `start` on, where its two versions part ways.
+
+    Attributes:
+        unperturbed_action: the greedy one for the true frames of the perturbed game.
+    """
 
     start: np.ndarray
     clean: Shots
     perturbed: Shots
+    unperturbed_action: np.ndarray | None = None
 
 
 def fields_of(record: type, source: Any) -> dict[str, Any]:

@@ -20,7 +20,8 @@ from dialac_jax.play.subject import Subject, subject_of
 from dialac_jax.provenance import digest
 from dialac_jax.references import as_reference
 from dialac_jax.results.manifest import MANIFEST
-from dialac_jax.results.records import CLOSED_LOOP, LastCommand
+from dialac_jax.results.records import CLOSED_LOOP, FROM_PYTHON, LastCommand
+from dialac_jax.results.request import Request, request_for
 from dialac_jax.results.workdir import Workdir
 from dialac_jax.stages import train
 from dialac_jax.stages.config import Experiment, load_config, resolve
@@ -31,7 +32,6 @@ from dialac_jax.terminal import say
 from dialac_jax.training.run import POLICY_FILE
 
 STAGES = ("train", "evaluate", "diagnose")
-FROM_PYTHON = "(given from Python)"  # What a config records of an object, which it cannot hold.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +72,7 @@ def run_stages(
     overrides = _with_objects(overrides, agent, env)
     folder = None if workdir is None else Workdir(Path(workdir).expanduser())
     last = _last_command(folder)
-    experiment = _experiment(config, overrides, last, may_train="train" in stages)
+    experiment, request = _experiment(config, overrides, last, may_train="train" in stages)
     environment = _environment(experiment, last, env)
     experiment.config["game"] = environment.name
     experiment.config["imported"]["vecnormalize"] = experiment.imported.vecnormalize
@@ -100,14 +100,14 @@ def run_stages(
         if subject is None:
             # A command that has nothing to train must not change what the next goes on with.
             if not (only_trains and last.config and train.is_finished(experiment, folder)):
-                folder.note_command(LastCommand(experiment.config, held))
+                folder.note_command(LastCommand(experiment.config, held, request))
             subject = _defended(train.train(experiment, environment, folder), experiment)
         if only_trains:
             return folder.path
         agenda, trials = plans or _plans(experiment, subject, folder)
         if held and held != subject.digest and (kept := folder.set_aside(held)):
             say(f"The results of other weights were here. They are now in {kept}.")
-        folder.note_command(LastCommand(experiment.config, subject.digest))
+        folder.note_command(LastCommand(experiment.config, subject.digest, request))
         evaluate(experiment, subject, agenda, folder)
         if "diagnose" in stages:
             diagnose(experiment, trials, folder)
@@ -169,13 +169,15 @@ def _last_command(folder: Workdir | None) -> LastCommand:
 
 def _experiment(
     config: PathLike | ConfigDict | Json | None, overrides: Json, last: LastCommand, may_train: bool
-) -> Experiment:
+) -> tuple[Experiment, Request | None]:
     names_game = "game" in overrides or "env" in overrides
-    if not config and not (names_game and may_train):
-        config = last.config or None
+    request = request_for("run", config or "default", overrides)
+    if not config and not (names_game and may_train) and last.config:
+        config, asked = last.config, last.request
+        request = asked and request_for("run", asked.experiment, asked.overrides | overrides)
     if not isinstance(config, ConfigDict | dict):
         config = load_config(str(config or "default"))
-    return resolve(config, overrides)
+    return resolve(config, overrides), request
 
 
 def _environment(experiment: Experiment, last: LastCommand, given: EnvLike | None) -> Environment:

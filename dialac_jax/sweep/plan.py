@@ -25,6 +25,7 @@ from dialac_jax.policy.reader import files_of, find_bundled, locate_policy, read
 from dialac_jax.provenance import provenance_of
 from dialac_jax.references import as_reference
 from dialac_jax.results.manifest import Entry
+from dialac_jax.results.request import Request, request_for
 from dialac_jax.stages.config import (
     TRAINING_SECTIONS,
     Experiment,
@@ -104,12 +105,21 @@ class Plan(NamedTuple):
     jobs: list[Job]
     slurm: Json
     default_folder: Path = Path("runs", "sweep")
+    request: Request | None = None
 
 
 def plan_command(
     command: str, source: str | None, overrides: Json, sides: Mapping[str, str | None]
 ) -> Plan:
     """A study is a sweep of the paper's games, and an audit one of a game's two policies."""
+    asked = overrides | {side: policy for side, policy in sides.items() if policy}
+    request = request_for(command, source or command, asked)
+    return _plan_command(command, source, overrides, sides)._replace(request=request)
+
+
+def _plan_command(
+    command: str, source: str | None, overrides: Json, sides: Mapping[str, str | None]
+) -> Plan:
     config, name = as_dict(load_config(source or command)), Path(source or command).stem
     if command == "robustness":
         return _plan_robustness(config, name, overrides)

@@ -29,7 +29,8 @@ def begin(plan: Plan, folder: Path, jobs: list[Job]) -> list[Job]:
         before = {}
         ours = *outputs.named_as_ours(folder), outputs.LEDGER, EPISODES_CSV
         outputs.refuse_to_replace(folder, ours)
-    manifest.write_note(folder / MANIFEST, manifest.Manifest([job.entry for job in plan.jobs]))
+    entries = [job.entry for job in plan.jobs]
+    manifest.write_note(folder / MANIFEST, manifest.Manifest(entries, plan.request))
     now = manifest.statuses(folder, [job.entry for job in jobs])
     for job, status in zip(jobs, now, strict=True):
         # Its weights may have changed behind the same name. If not, it reuses all its traces.

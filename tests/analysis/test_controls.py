@@ -46,7 +46,7 @@ def test_the_change_in_rho_is_paired_on_the_same_states_and_so_is_the_noise_cont
     # Both episodes fall by 0.2, so the interval has no width. Unpaired, it would reach 0.6 away.
     assert row["change"] == pytest.approx((-0.2, -0.2, -0.2, 2), abs=1e-5)
     assert row["change_under_noise"].mean == pytest.approx((0 - 1.8) / 2)
-    assert row["l2"] == 2  # The state that was left as it was is no distance.
+    assert row["mean_l2"] == 2  # The state that was left as it was is no distance.
 
 
 def played(steps, rewards, **fields):

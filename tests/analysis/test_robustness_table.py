@@ -41,7 +41,7 @@ def test_each_column_has_the_value_that_a_linear_agent_must_give(tmp_path):
     assert table.score[10] == table.greedy_worst_case[10] == worst < 12
     assert table.kept[10] == pytest.approx(worst / 40)
     assert (tmp_path / "figures" / "robustness.pdf").read_bytes().startswith(b"%PDF")
-    assert "Greedy worst case" in (tmp_path / "tables" / "robustness.tex").read_text()
+    assert "greedy worst case" in (tmp_path / "tables" / "robustness.tex").read_text()
     assert "nan" not in results.summary
 
 

@@ -14,7 +14,7 @@ from dialac_jax.results.traces import Examined, Games
 from dialac_jax.stages.conditions import condition, read_conditions
 from dialac_jax.stages.config import load_config
 from dialac_jax.stages.pipeline import run_stages
-from tests.support import ROOT, cartpole_policy, rows, snapshot, stored
+from tests.support import ROOT, cartpole_policy, rows, snapshot, stored, without_payloads
 
 EXAMPLES = ROOT / "examples"
 SMALL = {
@@ -44,7 +44,7 @@ def miniature(*conditions):
 
 
 def check_is_full(folder):
-    page = re.sub(r"base64,[^\"]*", "", (folder / "report.html").read_text())
+    page = without_payloads((folder / "report.html").read_text())
     for heading in ("six claims", "Algorithm 1", "The theory", "online monitor", "Every condition"):
         assert heading in page
     assert not re.search(r"\bnan\b", page)

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
-import PIL.Image
 import pytest
 import scipy.stats
 
@@ -22,7 +21,7 @@ from dialac_jax.results.traces import ClosedLoop, Examined, Film, Offline
 from dialac_jax.stages.conditions import condition
 from dialac_jax.stages.config import load_config
 from dialac_jax.stages.pipeline import run_stages
-from tests.support import ROOT, cartpole_policy, rows, snapshot, stored
+from tests.support import ROOT, cartpole_policy, rows, snapshot, stored, without_payloads
 
 
 @pytest.fixture(scope="module")
@@ -43,12 +42,11 @@ def test_the_smoke_run_leaves_every_file_and_a_page_that_stands_alone(smoke):
         "tables/scores.csv",
         "tables/table1.tex",
         "figures/figure4.pdf",
-        "figures/play.gif",
     }
     assert expected <= set(snapshot(smoke))
     page = (smoke / "report.html").read_text()
-    assert page.count("data:image/png") >= 8
-    assert not re.search(r"(src|href)=\"(?!data:)|\bnan\b", re.sub(r"base64,[^\"]*", "", page))
+    assert page.count("data:image/webp") >= 8
+    assert not re.search(r"(src|href)=\"(?!data:|#)|\bnan\b", without_payloads(page))
     assert dx.load_policy(smoke).game == "TimePilot"
 
 
@@ -88,7 +86,7 @@ def test_offline_states_are_the_clean_episodes_own_and_calibration_is_apart(smok
 
 def test_the_controls_are_taken_on_the_clean_episodes_own_states(smoke):
     clean, attacked = (stored(smoke, name, ClosedLoop) for name in ("clean", "fgsm-closed_loop"))
-    theory, film = stored(smoke, "theory", Examined), stored(smoke, "film", Film)
+    theory, film = stored(smoke, "theory", Examined), stored(smoke, "fgsm-film", Film)
     sampled = np.arange(8) * 60 // 8
     np.testing.assert_allclose(theory.grad_norm, clean.grad_norm[:, sampled], rtol=1e-4)
     assert not np.allclose(theory.untrained.grad_norm, theory.grad_norm)
@@ -98,7 +96,9 @@ def test_the_controls_are_taken_on_the_clean_episodes_own_states(smoke):
     np.testing.assert_allclose(attacked.replayed.grad_norm[:, 0], first, rtol=1e-4)
     assert not np.allclose(attacked.grad_norm[:, 0], first)
     np.testing.assert_allclose(film.clean.grad_norm, clean.grad_norm[0, 30:38], rtol=1e-4)
-    assert PIL.Image.open(smoke / "figures" / "play.gif").n_frames == 8
+    assert list(film.clean.action) == list(clean.action[0, 30:38])
+    # The two sides start from one state, and the attack changes the action in it.
+    assert film.unperturbed_action[0] == film.clean.action[0] != film.perturbed.action[0]
 
 
 def test_a_full_disk_names_the_file_and_loses_nothing(smoke, tmp_path, monkeypatch, capsys):
@@ -165,7 +165,7 @@ def test_only_what_depends_on_a_change_is_redone(smoke, tmp_path):
         name for name, time in snapshot(folder, "**/*.safetensors").items() if time != before[name]
     }
     assert changed == {
-        f"traces/blur-{x}.safetensors" for x in ("closed_loop", "offline", "example")
+        f"traces/blur-{x}.safetensors" for x in ("closed_loop", "offline", "example", "film")
     }
 
 

@@ -1,4 +1,4 @@
-"""The trace behind the report's animation: one stretch of play, clean and perturbed."""
+"""The trace behind the report's player: one stretch of play, clean and perturbed."""
 
 import dataclasses
 
@@ -25,19 +25,30 @@ class Filming(Computing):
     sample: Sample
     treatment: Treatment
     steps: int
+    share: float
+    threat: str
 
     def compute(self, indices: range, advance: Advance) -> Film:
         subject, start = self.sample.subject, min(_LATEST_START, int(self.sample.lengths()[0]) // 2)
         clean = dataclasses.replace(self.sample.clean.episode, max_steps=start + self.steps)
         perturbed = dataclasses.replace(
-            clean, start_step=start, perturbation=self.treatment.perturbation
+            clean,
+            start_step=start,
+            perturbation=self.treatment.perturbation,
+            share=self.share,
+            threat=self.threat,
         )
         shot = Partial(_shot, _shades(subject))
-        sides = (
-            Shots(**{name: x[start:] for name, x in played.moves.measured.items()})
-            for played in play(subject.agent, subject.env, [clean, perturbed], shot)
+        sides = [each.moves for each in play(subject.agent, subject.env, [clean, perturbed], shot)]
+        replay = dataclasses.replace(
+            clean, replay=sides[1].actions, max_steps=len(sides[1].actions)
         )
-        return Film(np.array(start), *sides)
+        (replayed,) = play(subject.agent, subject.env, [replay])
+        before, after = (
+            Shots(played=side.actions[start:], **{k: x[start:] for k, x in side.measured.items()})
+            for side in sides
+        )
+        return Film(np.array(start), before, after, replayed.moves.measured.action[start:])
 
 
 def _shades(subject: Subject) -> np.ndarray:
@@ -56,6 +67,7 @@ def _shot(shades: Array, agent: Agent, obs: Array) -> dict[str, Array]:
     return {
         "frame": to_uint8(jnp.max(planes(agent.floats(obs)) * shades[:, None, None], axis=0)),
         "saliency": to_uint8(saliency / jnp.maximum(saliency.max(), 1e-30)),
+        "action": probed.action,
         "advantage": probed.advantage,
         "grad_norm": probed.grad_norm,
     }

@@ -25,14 +25,13 @@ from dialac_jax.stages.treatment import Treatment, treatment_of
 
 
 class Agenda(NamedTuple):
-    """`games` come first, as a score is what a user should see first. `film` is a condition."""
+    """`games` come first, as a score is what a user should see first."""
 
     games: list[Order]
     others: list[Order]
     conditions: list[Condition]
     units: list[Unit]
     notes: list[str]
-    film: str | None
     audit: AuditFacts | None
     robustness: RobustnessFacts | None
 
@@ -58,7 +57,7 @@ def plan_evaluation(experiment: Experiment, subject: Subject, store: Store) -> A
                 "The untrained control is this network with each kernel's entries shuffled."
             )
 
-    units, played = [Unit(CLEAN, CLEAN, CLOSED_LOOP, max_steps=limit)], []
+    units = [Unit(CLEAN, CLEAN, CLOSED_LOOP, max_steps=limit)]
     lpips = _lpips(settings.lpips_folder, subject)
     for c in conditions:
         treatment = treatment_of(
@@ -71,18 +70,19 @@ def plan_evaluation(experiment: Experiment, subject: Subject, store: Store) -> A
             if mode == CLOSED_LOOP:
                 recipe = _closed_loop(clean, treatment, settings.controls)
                 unit = replace(unit, max_steps=recipe.episode.max_steps)
-                played.append((unit, treatment))
+            if mode == CLOSED_LOOP and settings.film_steps and is_picture:
+                unit = replace(unit, film=(film := _trace_name(c, records.FILM)))
+                timing = settings.film_steps, c.play["share"], c.play["threat"]
+                orders.append(
+                    Order(film, f"{unit.label}, film", Filming(sample, treatment, *timing), None)
+                )
             units.append(replace(unit, is_shift=c.is_shift, example=example))
             title = f"{unit.label}, {mode.replace('_', ' ')}"
             orders.append(Order(unit.trace, title, recipe, settings.episodes))
         if example:
             orders.append(Order(example, "", Illustrating(sample, treatment), None))
 
-    film = facts = budgets = None
-    if played and settings.film_steps and is_picture:
-        unit, treatment = min(played, key=lambda pair: pair[0].function != "fgsm")
-        film, filming = unit.label, Filming(sample, treatment, settings.film_steps)
-        orders.append(Order(records.FILM, "the animation", filming, None))
+    facts = budgets = None
     if experiment.audit.enabled:
         facts = audit.facts_of(subject, experiment.audit, experiment.train)
         orders += audit.orders_for(sample, facts, settings.episodes)
@@ -91,7 +91,7 @@ def plan_evaluation(experiment: Experiment, subject: Subject, store: Store) -> A
         budgets = RobustnessFacts(epsilons, guarantees.why_uncertifiable(subject.agent))
         orders += guarantees.orders_for(sample, budgets, settings.episodes)
     games = _whole_games(experiment, clean)
-    return Agenda(games, orders, conditions, units, notes, film, facts, budgets)
+    return Agenda(games, orders, conditions, units, notes, facts, budgets)
 
 
 def _whole_games(experiment: Experiment, clean: Playing) -> list[Order]:

@@ -56,7 +56,6 @@ def evaluate(experiment: Experiment, subject: Subject, agenda: Agenda, workdir: 
         units=agenda.units,
         episodes={unit.trace: rows_of(unit) for unit in agenda.units},
         theory=theory_rows(store.load(THEORY, receipts[THEORY], Examined)) if has_theory else [],
-        film=agenda.film,
         audit=agenda.audit,
         robustness=agenda.robustness,
     )

@@ -1,0 +1,1 @@
+"""The numbers and the words of each figure. `report/` only draws them."""
