@@ -38,7 +38,10 @@ QUESTIONS = (
 def answers(study: Study) -> Answers:
     few = len(study.groups) <= _MOST_AGENTS_DESCRIBED
     playing = [_playing(study, group) for group in study.groups] if few else [_all_playing(study)]
-    return Answers(playing, _harm(study), _correlation(study), _catches(study))
+    found = [impact for group in study.subjects for impact in impacts(group)]
+    played = [impact for impact in found if impact.played]
+    catches = _flagged(study, played) + _monitored(study, [i for i in found if i.tallies])
+    return Answers(playing, _harm(study, played), _correlation(study, found), catches)
 
 
 def _playing(study: Study, group: Group) -> Statement:
@@ -79,8 +82,7 @@ def _named(study: Study, found: list[Impact]) -> str:
     return listing([label + where(names) for label, names in agents.items()], _MOST_NAMED)
 
 
-def _harm(study: Study) -> list[Statement]:
-    played = [impact for group in study.subjects for impact in impacts(group) if impact.played]
+def _harm(study: Study, played: list[Impact]) -> list[Statement]:
     if not played:
         return [
             Statement("The agent played under no perturbation, so no harm was measured.", "harm")
@@ -99,7 +101,8 @@ def _harm(study: Study) -> list[Statement]:
     if harmless:
         text += f" No harm is done by {_named(study, harmless)}."
     if unclear:
-        text += f" For {len(unclear)} of them, the episodes are too few or too varied to tell."
+        which = f"{len(unclear)} of them" if harmful or harmless else "any of them"
+        text += f" The episodes are too few or too varied to rule out harm from {which}."
     return [Statement(text, "harm", _nearest_remedy(study, unclear))]
 
 
@@ -113,15 +116,15 @@ def _nearest_remedy(study: Study, unclear: list[Impact]) -> Remedy | None:
     return larger_sample(nearest[0].group, least, _named(study, nearest) if least else "them")
 
 
-def _correlation(study: Study) -> list[Statement]:
+def _correlation(study: Study, found: list[Impact]) -> list[Statement]:
     groups = study.subjects
     said = [_all_clean(groups) if groups[1:] else _clean(groups[0])]
     moved: dict[str, list[Impact]] = {LOWER: [], HIGHER: []}
-    for impact in (impact for group in groups for impact in impacts(group)):
+    for impact in found:
         if impact.offline:
             moved.get(direction(impact.group.change(impact.offline)), []).append(impact)
     if any(group.units(OFFLINE) for group in groups):
-        lower, higher = (_named(study, found) for found in moved.values())
+        lower, higher = (_named(study, own) for own in moved.values())
         text = "On the same states, no perturbation clearly lowers it."
         if lower:
             text = f"On the same states, it is clearly lower under {lower}."
@@ -156,19 +159,15 @@ def _all_clean(groups: list[Group]) -> Statement:
     return Statement(text, "table1")
 
 
-def _catches(study: Study) -> list[Statement]:
-    groups = [group for group in study.subjects if group.units(CLOSED_LOOP)]
-    return [*([_flagged(study, groups)] if groups else []), *_monitored(study)]
-
-
-def _flagged(study: Study, groups: list[Group]) -> Statement:
-    runs = [run for group in groups for run in group.runs]
+def _flagged(study: Study, played: list[Impact]) -> list[Statement]:
+    if not played:
+        return []
+    runs = [run for group in study.subjects if group.units(CLOSED_LOOP) for run in group.runs]
     clean = known([hit for run in runs for hit in flags(run.clean)])
     perturbed = [hit for run in runs for m in run.closed_loop[1:] for hit in flags(m)]
     judged = known(perturbed)
     if not len(judged):
-        return Statement("Algorithm 1 could judge no perturbed episode.", "detection")
-    played = [impact for group in groups for impact in impacts(group) if impact.played]
+        return [Statement("Algorithm 1 could judge no perturbed episode.", "detection")]
     mostly = [i for i in played if i.played and flagged(i.group, i.played).mean > 0.5]
     text = (
         f"Algorithm 1 flagged {judged.sum():.0f} of {counted(len(judged), 'episode')} under "
@@ -178,10 +177,10 @@ def _flagged(study: Study, groups: list[Group]) -> Statement:
         text += f" It flagged most of the episodes under {_named(study, mostly)}."
     if undetermined := len(perturbed) - len(judged):
         text += f" It could not judge another {counted(undetermined, 'episode')}."
-    return Statement(text, "detection")
+    return [Statement(text, "detection")]
 
 
-def _monitored(study: Study) -> list[Statement]:
+def _monitored(study: Study, tried: list[Impact]) -> list[Statement]:
     runs = [run for group in study.subjects for run in group.runs if len(run.trials) > 1]
     if not runs:
         return []
@@ -192,7 +191,6 @@ def _monitored(study: Study) -> list[Statement]:
         hits = np.sum([share.mean * share.episodes for share in shares])
         return f"{hits:.0f} of {sum(share.episodes for share in shares)}"
 
-    tried = [impact for group in study.subjects for impact in impacts(group) if impact.tallies]
     missed = [impact for impact in tried if ours[0]["detector"] not in impact.catchers]
     text = (
         f"Our online monitor, {ours[0]['detector']}, has trials of its own, under "

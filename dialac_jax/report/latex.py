@@ -19,6 +19,8 @@ _LATEX = str.maketrans(
 # Widths count digits of \footnotesize, of which the article class's line holds 81.
 _LINE, _PADDING, _LONGEST_WORD, _PROSE = 80, 1.5, 14, 34
 _NARROW, _WIDE = " ,.:;[]()'iljft|", "%−+=<>&#@mw×∞"
+_SAID_ONCE = ("Strength",)  # It describes a row, and is too wide to repeat.
+_ESTIMATE = re.compile(r"\S+ \[[^\]]*\]")
 _WORD = re.compile(r"\[[^\]]*\]|\S+")  # An interval stays on one line.
 
 
@@ -29,8 +31,9 @@ def escaped(text: str) -> str:
 def table_as_latex(table: Table) -> str:
     """Cells wrap, and columns that still do not fit go on below, with the rows' names again."""
     widths = {name: _column_width(name, table) for name in table.columns}
-    naming, blocks = table.columns[: table.naming], list[list[str]]()
-    for name in table.columns[table.naming :]:
+    naming = [name for name in table.columns[: table.naming] if name not in _SAID_ONCE]
+    blocks = list[list[str]]()
+    for name in (name for name in table.columns if name not in naming):
         if not blocks or sum(widths[each] + _PADDING for each in (*blocks[-1], name)) > _LINE:
             blocks.append(list(naming))
         blocks[-1].append(name)
@@ -65,7 +68,8 @@ def _tabular(table: Table, widths: dict[str, float]) -> str:
 
 def _cell(text: str) -> str:
     words = (map(escaped, _pieces(word)) for word in _WORD.findall(text))
-    return " ".join(r"\allowbreak{}".join(pieces).replace(" ", "~") for pieces in words)
+    space = r"\newline{}" if _ESTIMATE.fullmatch(text) else " "
+    return space.join(r"\allowbreak{}".join(pieces).replace(" ", "~") for pieces in words)
 
 
 def _pieces(word: str) -> list[str]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from dialac_jax.analysis import overview
+from dialac_jax.analysis.answers import answers
 from dialac_jax.analysis.claims import CLAIMS
 from dialac_jax.analysis.correlation import offline_rows, perturbed_rows
 from dialac_jax.analysis.films import shared_frames
@@ -40,6 +41,14 @@ def test_rows_are_sorted_by_harm_and_then_by_the_score_lost():
         ("dct", "unclear"),
         ("nesterov", "not played"),
     ]
+
+
+def test_the_leading_sentences_name_the_perturbations_that_they_count():
+    own = group(scoring(played("pgd", CLEAN * 0.1), played("blur", CLEAN[::-1])))
+    found = answers(study(own))
+    assert "clearly lower under 1: pgd." in found.harm[0].text
+    assert "should settle blur" in found.harm[0].remedy.sentence
+    assert "0 of 16 episodes under pgd and blur, and 0 of 8 clean" in found.catches[0].text
 
 
 @pytest.mark.parametrize(("sigma", "rows"), [(0.5, 1), (2.0, 2)])
