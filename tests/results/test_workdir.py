@@ -36,8 +36,7 @@ def original(tmp_path_factory):
 @pytest.fixture
 def folder(original, tmp_path, monkeypatch):
     # Drawing would take most of these tests' time.
-    monkeypatch.setattr(page, "study_figures", lambda study: ())
-    monkeypatch.setattr(page, "run_figures", lambda run: ())
+    monkeypatch.setattr(page, "shown_figure", lambda chart: None)
     return shutil.copytree(original, tmp_path / "run")
 
 
