@@ -10,13 +10,13 @@ from dialac_jax.analysis.study import Group, Study
 from dialac_jax.errors import DialacError
 from dialac_jax.files import Json
 from dialac_jax.results import manifest
+from dialac_jax.results.outputs import SETTINGS_FILE
 from dialac_jax.results.records import FROM_PYTHON, TRAINED
 from dialac_jax.results.request import Request
 from dialac_jax.results.run import Run
 from dialac_jax.results.workdir import CONFIG
 from dialac_jax.training.run import POLICY_FILE
 
-SETTINGS_FILE = "report-settings.py"
 _FLAGS = ("game", "env", "policy", "vanilla", "robust")
 _OWN_EXPERIMENT = "YOUR_EXPERIMENT_FILE"
 

@@ -19,7 +19,7 @@ from dialac_jax.analysis.departures import departures
 from dialac_jax.analysis.films import reels
 from dialac_jax.analysis.harm import NEGLIGIBLE
 from dialac_jax.analysis.overview import impacts
-from dialac_jax.analysis.reproduction import SETTINGS_FILE, origin_of
+from dialac_jax.analysis.reproduction import origin_of
 from dialac_jax.analysis.robustness import breaking_point, is_robustness, uncertifiable
 from dialac_jax.analysis.study import Study, read_study
 from dialac_jax.analysis.tables import rows_by_table, run_tables
@@ -31,7 +31,7 @@ from dialac_jax.report.exhibits import ShownFigure, ShownTable, shown_figure, sh
 from dialac_jax.report.player import player_data
 from dialac_jax.report.summary import summary
 from dialac_jax.results import outputs
-from dialac_jax.results.outputs import REPORT_FILE
+from dialac_jax.results.outputs import REPORT_FILE, SETTINGS_FILE
 from dialac_jax.results.records import TRAINED
 from dialac_jax.results.tables import Row, frames
 from dialac_jax.results.workdir import EPISODES_CSV

@@ -9,21 +9,22 @@ from dialac_jax import files
 from dialac_jax.errors import DialacError
 
 LEDGER, REPORT_FILE, EARLIER = "report.json", "report.html", "earlier"
+SETTINGS_FILE = "report-settings.py"
 
 # Before there is a ledger, these names tell what a report has written or would write.
 _TABLES = (
     "agents|algorithm1|certified|claims|closed_loop|controls|convexity|convexity_perturbed|"
     "detection|detectors|detectors_by_condition|evidence|harm|modified_values|noise_control|"
     "offline|overview|perturbations|perturbed|policies|replay_control|scores|settings|table[1-4]|"
-    "theory|values"
+    "attacked|robustness|theory|values"
 )
 _FIGURES = (
     r"ascent|certified|changes|examples|figure\d|gaps|rho_and_score|scatter|strength|timeline|"
-    "training|truth"
+    "robustness|training|truth"
 )
 _GALLERIES = "example|scatter|strength|timeline|training"
 _OUR_NAMES = re.compile(
-    rf"report\.html|tables/({_TABLES})\.(csv|tex)|"
+    rf"report\.html|report-settings\.py|tables/({_TABLES})\.(csv|tex)|"
     rf"figures/(({_FIGURES})\.(png|pdf|csv|tex)|({_GALLERIES})-.+\.png|play\.gif)"
 )
 _IN_THE_FOLDER = re.compile(r"((tables|figures)/)?[^/]+\.\w+")  # A ledger can name nothing else.
@@ -38,7 +39,7 @@ def refuse_to_replace(folder: Path, names: Iterable[str]) -> None:
 
 
 def named_as_ours(folder: Path) -> list[str]:
-    paths = folder / REPORT_FILE, *folder.glob("tables/*"), *folder.glob("figures/*")
+    paths = *folder.glob("report*"), *folder.glob("tables/*"), *folder.glob("figures/*")
     names = (path.relative_to(folder).as_posix() for path in paths if path.is_file())
     return sorted(filter(_OUR_NAMES.fullmatch, names))
 

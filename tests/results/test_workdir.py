@@ -144,14 +144,13 @@ def test_two_policies_of_one_name_both_keep_their_results(tmp_path, monkeypatch)
 
 
 def test_only_current_outputs_stay(folder, monkeypatch):
-    assert (folder / "figures" / "scatter-noise-offline.png").exists()
+    stale = {"figures/scatter.pdf", "tables/noise_control.csv", "tables/offline.csv"}
+    assert stale <= set(snapshot(folder))
     assert (
         dialac("run", folder, conditions__noise__modes=(), conditions__fgsm__modes="closed_loop")
         == 0
     )
-    assert not [
-        name for name in snapshot(folder, "[ft][ia]*/*") if "noise" in name or "offline" in name
-    ]
+    assert not stale & set(snapshot(folder))
 
     def interrupt(*arguments):
         raise KeyboardInterrupt
