@@ -100,10 +100,17 @@ def _harm(study: Study, played: list[Impact]) -> list[Statement]:
         text += "none clearly lowers the score."
     if harmless:
         text += f" No harm is done by {_named(study, harmless)}."
-    if unclear:
-        which = f"{len(unclear)} of them" if harmful or harmless else "any of them"
+    unscored = [impact for impact in unclear if not impact.row["score_lost"].episodes]
+    if unscored:
+        text += f" Under {_named(study, unscored)} no loss can be measured, because clean play"
+        text += " scored nothing or the perturbation never began."
+    if unclear := [impact for impact in unclear if impact.row["score_lost"].episodes]:
+        which = "any of them" if len(unclear) == len(played) else f"{len(unclear)} of them"
         text += f" The episodes are too few or too varied to rule out harm from {which}."
-    return [Statement(text, "harm", _nearest_remedy(study, unclear))]
+    remedy = _nearest_remedy(study, unclear)
+    if unscored and not remedy:
+        remedy = unscored[0].statements[0].remedy
+    return [Statement(text, "harm", remedy)]
 
 
 def _nearest_remedy(study: Study, unclear: list[Impact]) -> Remedy | None:

@@ -77,7 +77,9 @@ def _effect(effect: Change, episode: int) -> Json:
     """
     applied = effect.applied[episode]
     changed = applied & (effect.linf[episode] > 0)
-    means = {"flipped_share": effect.flipped, "regret": effect.regret}
+    # Two passes may round one Q-value apart, which is no regret.
+    regret = None if effect.regret is None else np.where(effect.flipped, effect.regret, 0)
+    means = {"flipped_share": effect.flipped, "regret": regret}
     if effect.status is not None:
         means["no_gradient_share"] = effect.status == Status.NO_GRADIENT
         means["not_finite_share"] = effect.status == Status.NOT_FINITE

@@ -68,6 +68,9 @@ def harm_statement(group: Group, unit: Unit) -> Statement:
     text += " It changed no action." if row["flipped_share"] == 0 else ""
     if row["harm"] != UNCLEAR:
         return Statement(text, "harm")
+    if not lost.episodes:
+        longer = {"evaluate.max_steps": str(4 * group.first.evaluation.settings.max_steps)}
+        return Statement(text, "harm", Remedy("Longer episodes give it time to score.", longer))
     return Statement(text, "harm", larger_sample(group, growth_to_judge(group, unit)))
 
 

@@ -51,6 +51,12 @@ def test_the_leading_sentences_name_the_perturbations_that_they_count():
     assert "0 of 16 episodes under pgd and blur, and 0 of 8 clean" in found.catches[0].text
 
 
+def test_where_clean_play_scores_nothing_it_asks_for_longer_episodes_and_not_for_more():
+    (said,) = answers(study(group(scoring(played("pgd", 0 * CLEAN), clean=0 * CLEAN)))).harm
+    assert "Under pgd no loss can be measured" in said.text
+    assert said.remedy.overrides == {"evaluate.max_steps": "4000"}
+
+
 @pytest.mark.parametrize(("sigma", "rows"), [(0.5, 1), (2.0, 2)])
 def test_a_trial_speaks_for_a_condition_only_at_the_same_strength(monkeypatch, sigma, rows):
     one = scoring(played("blur", CLEAN / 2))

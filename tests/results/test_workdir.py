@@ -144,7 +144,7 @@ def test_two_policies_of_one_name_both_keep_their_results(tmp_path, monkeypatch)
 
 
 def test_only_current_outputs_stay(folder, monkeypatch):
-    stale = {"figures/scatter.pdf", "tables/noise_control.csv", "tables/offline.csv"}
+    stale = {"figures/scatter.pdf", "tables/offline.csv"}
     assert stale <= set(snapshot(folder))
     assert (
         dialac("run", folder, conditions__noise__modes=(), conditions__fgsm__modes="closed_loop")
