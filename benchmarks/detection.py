@@ -1,6 +1,6 @@
 """The detection protocol of docs/monitor.md, on whole games.
 
-    python -m benchmarks.detection [--seed N] [--beyond] [POLICY ...]
+    python -m benchmarks.detection [--seed N] [--without PART,...] [POLICY ...]
 
 A policy is a name, or a file after its game and a colon. Each one's counts are kept in
 runs/detection, and `benchmarks.detection_tables` joins all that are there.
@@ -35,6 +35,8 @@ SETTINGS = DiagnoseSettings(max_steps=WHOLE_GAME_STEPS)
 # The baselines that take gradients cost more than all else, so they read only the first games.
 HELD_OUT, READ_BY_ALL, QUICK = 50, 16, (OURS, "pixels", "ad3")
 EPISODES, ATTACKED_EPISODES = 8, 16
+SEED = 1  # The design was tried on 0 and 100.
+PARTS = ("baselines", "noisy", "beyond")  # The last is a larger budget, and a short calibration.
 SOON, LATE = 64, 256
 VECTOR_BUDGET = 0.05  # Of each entry's deviation in clean play.
 ATTACKER = Informed(patience=0.05, steps=6, caution=0.97)  # The most harmful on the design games.
@@ -148,13 +150,14 @@ def harm(protocol, attacker, monitor, episodes):
     return undetected_harm(scored.onsets, alarm_steps(scored, ""), *rewards, LATE)._asdict()
 
 
-def informed_tier(protocol, beyond):
+def informed_tier(protocol, parts):
     episodes = {True: ATTACKED_EPISODES, False: EPISODES}
     harms = {
         name: harm(protocol, ATTACKER if name == OURS else BOLD, monitor, episodes[name == OURS])
         for name, monitor in protocol.monitors.items()
+        if name == OURS or "baselines" in parts
     }
-    if beyond and protocol.agent.spec.is_pixels:
+    if "beyond" in parts and protocol.agent.spec.is_pixels:
         harms["ours at 4/255"] = harm(protocol, STRONGER, protocol.monitors[OURS], EPISODES)
     return harms
 
@@ -177,21 +180,21 @@ def past_calibration(protocol, short, indices):
     return {"alarms": int(np.sum(alarms >= monitor.steps)), "steps": int(watched.clip(0).sum())}
 
 
-def measure(policy, seed, beyond):
+def measure(policy, seed, parts):
     def calibrated(names, settings=SETTINGS, **options):
         detectors = {name: DETECTORS[name] for name in names}
         return Protocol(*pair_up(policy, None), settings, seed, detectors, **options)
 
-    protocol = calibrated([OURS, *BASELINES])
+    protocol = calibrated([OURS, *BASELINES] if "baselines" in parts else QUICK)
     yield "plain", perturbed_tier(protocol, READ_BY_ALL)
-    yield "informed", informed_tier(protocol, beyond)
+    yield "informed", informed_tier(protocol, parts)
     narrow(protocol, QUICK)
-    if beyond and isinstance(protocol.env, Atari):
+    if "beyond" in parts and isinstance(protocol.env, Atari):
         short = calibrated([OURS], DiagnoseSettings())
         yield "past calibration", past_calibration(protocol, short, range(READ_BY_ALL, HELD_OUT))
     yield "clean", false_alarms(protocol, protocol.clean(range(HELD_OUT)))
     yield "feed", feed_tier(protocol)
-    if protocol.agent.spec.is_pixels:
+    if "noisy" in parts and protocol.agent.spec.is_pixels:
         noisy = calibrated([OURS, "pixels"], background=dx.shifts.noise(uint8=True))
         yield "noisy", perturbed_tier(noisy, READ_BY_ALL)
 
@@ -204,17 +207,15 @@ def policy_named(name):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument(
-        "--beyond", action="store_true", help="also a larger budget, and a short calibration"
-    )
+    parser.add_argument("--seed", type=int, default=SEED)
+    parser.add_argument("--without", default="", help=f"any of {', '.join(PARTS)}")
     parser.add_argument("policies", nargs="*")
     args = parser.parse_args()
     duels = [name for name in dx.bundled_policies() if "-" not in name]
     for name in args.policies or duels + [policy.game for policy in reference_policies()]:
         policy = policy_named(name)
         results = {"game": policy.game, "policy": policy.digest()}
-        for tier, result in measure(policy, args.seed, args.beyond):
+        for tier, result in measure(policy, args.seed, set(PARTS) - set(args.without.split(","))):
             results[tier] = result
             files.write_json(FOLDER / f"seed-{args.seed}" / f"{policy.game}.json", results)
             print(f"{policy.game}: the {tier} tier is done.", flush=True)

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.stats
 
-from benchmarks.detection import FOLDER, SETTINGS
+from benchmarks.detection import FOLDER, SEED, SETTINGS
 from benchmarks.figures import record
 from dialac_jax import files
 from dialac_jax.detection.monitor import OURS
@@ -103,7 +103,7 @@ def print_totals(atari):
 
 
 if __name__ == "__main__":
-    results = [files.read_json(path) for path in sorted(FOLDER.glob("seed-0/*.json"))]
+    results = [files.read_json(path) for path in sorted(FOLDER.glob(f"seed-{SEED}/*.json"))]
     atari = [r for r in results if isinstance(find_game(r["game"]), Atari)]
     others = [r for r in results if r not in atari]
     record("detectors", [{"detector": NAMES[name], **summary(atari, name)} for name in NAMES])

@@ -18,6 +18,7 @@ import numpy as np
 
 import dialac_jax as dx
 from benchmarks.common import played_states, print_machine, timed
+from dialac_jax.detection.recording_files import open_recordings
 from dialac_jax.report.page import write_report
 from dialac_jax.stages.conditions import BUILT_IN
 
@@ -59,7 +60,7 @@ def rollout(policy):
 
 def perturbations(policy):
     states = played_states(policy, 64)
-    for name in (name for name in BUILT_IN if name not in ("universal", "mask")):
+    for name in (name for name in BUILT_IN if name not in ("universal", "mask", "transfer")):
         made = BUILT_IN[name]()
         one = functools.partial(made, jax.random.key(0), policy, states[32])
         first, second = timed(one)[0], timed(one)[0]
@@ -68,11 +69,15 @@ def perturbations(policy):
         row(f"`{name}`, 64 states", many, lambda: record(8, 8, f"--perturbation={name}"))
 
 
+def _in_memory(recording):
+    return recording.part(0, recording.steps)
+
+
 def monitor(policy):
     for count, steps in ((23, 100), (60, 700)):
         folder, out = Path(f"clean-{count}"), f"monitor-{count}"
         command("record", NAME, f"--out={folder}", f"--episodes={count}", f"--max-steps={steps}")
-        episodes = [np.load(path, mmap_mode="r") for path in sorted(folder.iterdir())]
+        episodes = [_in_memory(each) for each in open_recordings([folder], policy.obs).values()]
 
         def calibrate():
             Path(out).unlink(missing_ok=True)

@@ -232,7 +232,10 @@ def test_a_wrapped_policy_has_the_monitor_of_the_bare_one():
         None, 4, 0, dx.Architecture(((8, 4, 4),), stream=(16,), gain=3.0), (2, 16, 16)
     )
     episodes = np.random.default_rng(0).integers(256, size=(9, 8, 2, 16, 16), dtype=np.uint8)
-    bare, wrapped = (dx.calibrate(q_fn, episodes, 0.2) for q_fn in (policy, lambda s: policy(s)))
+    bare, wrapped = (
+        dx.calibrate(q_fn, episodes, 0.2, detector="policy_signals")
+        for q_fn in (policy, lambda s: policy(s))
+    )
     assert {"first/usual", "channels/mean"} <= set(wrapped.reference)
     for name in ("first/usual", "channels/mean"):
         assert_allclose(wrapped.reference[name], bare.reference[name], rtol=1e-4, atol=1e-4)

@@ -44,7 +44,7 @@ def test_it_alarms_soon_after_the_onset_and_says_why(monitor, perturbation):
     verdict = dx.detect(monitor, POLICY, perturbed(perturbation, game(100), onset=30))
     assert verdict.alarm
     assert 30 <= verdict.step < 38
-    assert {"faint change", "whole screen"} & set(verdict.signals)
+    assert {"faint change", "unfamiliar"} & set(verdict.signals)
 
 
 def test_the_pure_pair_under_scan_and_vmap_agrees_with_detect(monitor):
@@ -126,6 +126,18 @@ def test_a_signal_with_a_long_tail_leaves_the_others_keen():
     summaries = [Summary(STEPS, {"a": 0, "b": 0}, {"a": a, "b": b}) for a, b in rises]
     monitor = set_threshold(outline, summaries)
     assert monitor.threshold * monitor.spread["b"] == pytest.approx(2, abs=0.1)
+
+
+def test_two_games_that_are_off_the_scale_blind_no_other_signal():
+    outline = dx.calibrate(VECTOR_Q, drifting(30, 0))
+    rises = np.random.default_rng(0).uniform(1, 2, (40, 3))
+    rises[0, 0], rises[1, 1] = 600, 80
+    summaries = [
+        Summary(STEPS, dict.fromkeys("abc", 0), dict(zip("abc", x, strict=True))) for x in rises
+    ]
+    monitor = set_threshold(outline, summaries)
+    limits = [monitor.threshold * monitor.spread[name] for name in "abc"]
+    assert limits == pytest.approx([4, 160, 4], rel=0.05)
 
 
 def test_update_refuses_other_weights_and_compiles_once(monitor):

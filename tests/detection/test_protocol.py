@@ -60,6 +60,7 @@ def test_a_fault_shows_real_frames_at_the_wrong_time(fault, shown):
     assert np.array_equal(seen, np.transpose([[9, *shown[:-1]], shown]))
 
 
+@pytest.mark.slow
 def test_a_detector_of_ones_own_runs_from_a_config_and_from_the_table(tmp_path, monkeypatch):
     speed = Detector(
         fit=lambda agent, states: {},

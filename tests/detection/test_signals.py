@@ -44,7 +44,13 @@ def test_a_new_level_raises_none():
     is_background = episode[inner] == BACKGROUND[3:21]
     episode[inner] += np.uint8(is_background * 110)
     assert not dx.detect(toy_monitor(), POLICY, episode).alarm
-    assert dx.detect(toy_monitor(), POLICY, episode + np.uint8(5)).signals == ("whole screen",)
+    assert dx.detect(toy_monitor(), POLICY, game(100) + np.uint8(110)).signals == ("whole screen",)
+
+
+def test_strong_noise_is_not_taken_for_a_new_level():
+    episode = game(100)
+    noise = np.random.default_rng(0).integers(2, size=episode.shape, dtype=np.uint8)
+    assert "roughness" in dx.detect(toy_monitor(), POLICY, episode + 110 * noise).signals
 
 
 def test_a_change_of_less_than_a_grey_level_counts():
