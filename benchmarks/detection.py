@@ -27,7 +27,7 @@ from dialac_jax.detection.protocol import DiagnoseSettings, Protocol
 from dialac_jax.envs.atari import Atari
 from dialac_jax.envs.interface import WHOLE_GAME_STEPS
 from dialac_jax.envs.resolve import pair_up
-from dialac_jax.stages.conditions import applicable, off_the_grid
+from dialac_jax.stages.conditions import applicable
 from dialac_jax.stages.config import default_config, resolve
 
 FOLDER = Path("runs", "detection")
@@ -48,11 +48,12 @@ def perturbations(protocol):
     config, agent = default_config(), protocol.agent
     if not agent.spec.is_pixels:
         budget = VECTOR_BUDGET * protocol.clean_states.std(0)
+        for entry in config.monitor_conditions.values():
+            entry.uint8 = False
         for name in ("fgsm", "universal"):
             config.monitor_conditions[name].epsilon = budget
         config.monitor_conditions.noise.size = float(np.median(budget))
-    listed = resolve(config).monitor_conditions
-    listed, _ = applicable(listed if agent.spec.is_pixels else off_the_grid(listed), agent)
+    listed, _ = applicable(resolve(config).monitor_conditions, agent)
     return {c.name: c.made_for(agent, lambda: protocol.clean_states) for c in listed}
 
 

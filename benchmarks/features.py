@@ -14,7 +14,6 @@ import tempfile
 from pathlib import Path
 
 import jax
-import numpy as np
 
 import dialac_jax as dx
 from benchmarks.common import played_states, print_machine, timed
