@@ -35,7 +35,7 @@ SETTINGS = DiagnoseSettings(max_steps=WHOLE_GAME_STEPS)
 # The baselines that take gradients cost more than all else, so they read only the first games.
 HELD_OUT, READ_BY_ALL, QUICK = 50, 16, (OURS, "pixels", "ad3")
 EPISODES, ATTACKED_EPISODES = 8, 16
-SEED = 1  # The design was tried on 0 and 100.
+SEED = 2  # The design was tried on 0, 1 and 100.
 PARTS = ("baselines", "noisy", "beyond")  # The last is a larger budget, and a short calibration.
 SOON, LATE = 64, 256
 VECTOR_BUDGET = 0.05  # Of each entry's deviation in clean play.

@@ -36,7 +36,7 @@ _FITTING_NUMBERS = 350e6  # and the most entries of their observations.
 _FITTING_STATES = 3072
 _COPIES_BY_CHANCE = 0.15  # Short episodes of a game with few starts do repeat each other.
 # One game in which the agent gets stuck can score 30. As the threshold, that would blind every
-# signal, so it counts as one more false alarm.
+# signal, so the threshold may go one rank down to stay under this.
 _OFF_THE_SCALE = 2.0
 _NOT_FINITE = (
     "The clean episodes give values that are not finite, so nothing can be calibrated on them."
@@ -213,10 +213,10 @@ def set_threshold(
 ) -> Monitor:
     """Completes a monitor from episodes that did not describe clean play.
 
-    Each episode is scored against the highest peaks of the others. Those that stand out most are
-    given up as false alarms, as many as the rate allows less one. The rest give each signal's
-    spread, which is its highest peak, and the threshold, which is their highest score. So a signal
-    that a rare screen sets off widens its own spread, and leaves the others as keen as they were.
+    A signal's spread is its highest peak in them. An episode is scored against the spreads that
+    the others give, and the threshold is a rank among those scores which a further episode exceeds
+    with the chosen probability at most. So a signal that a rare screen sets off widens its own
+    spread, and leaves the other signals as keen as they were.
 
     Args:
         without: signals to silence, to learn what they are worth.
@@ -225,11 +225,10 @@ def set_threshold(
     usual = np.mean([[each.means[name] for name in names] for each in summaries], axis=0)
     rises = np.array([[each.peaks[name] for name in names] for each in summaries]) - usual
     least = np.array([np.inf if x in without else outline.parts.least_spread(x) for x in names])
-    for _ in range(int((len(rises) + 1) * outline.false_alarm_rate + 1e-9) - 1):
-        rises = np.delete(rises, _scores_against_others(rises, least).argmax(), axis=0)
-    second, highest = np.sort([0, *_scores_against_others(rises, least)])[-2:]
+    scores = np.sort([0, *_scores_against_others(rises, least)])
+    rank = math.ceil((len(rises) + 1) * (1 - outline.false_alarm_rate) - 1e-9)
     # Games repeat screens, so peaks tie. The hair keeps rounding from breaking a tie into an alarm.
-    threshold = max(second, min(highest, _OFF_THE_SCALE)) + 1e-3
+    threshold = max(scores[rank - 1], min(scores[rank], _OFF_THE_SCALE), 0) + 1e-3
     spread = np.maximum(rises.max(0), least / min(threshold, 1))
     lengths = [each.steps for each in summaries]
     return outline.replace(

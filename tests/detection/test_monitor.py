@@ -137,7 +137,7 @@ def test_two_games_that_are_off_the_scale_blind_no_other_signal():
     ]
     monitor = set_threshold(outline, summaries)
     limits = [monitor.threshold * monitor.spread[name] for name in "abc"]
-    assert limits == pytest.approx([4, 160, 4], rel=0.05)
+    assert limits == pytest.approx([1200, 160, 4], rel=0.05)
 
 
 def test_update_refuses_other_weights_and_compiles_once(monitor):

@@ -49,6 +49,16 @@ def test_the_informed_attacker_changes_pixels_and_stays_under_the_threshold(prot
     assert 0 < faint[0] < faint[1] / 100
 
 
+def test_the_informed_attacker_keeps_to_its_budget_on_a_vector():
+    settings = DiagnoseSettings(calibration_episodes=9, false_alarm_rate=0.2)
+    protocol = Protocol(*pair_up(cartpole_policy(), None), settings, 0, {OURS: DETECTORS[OURS]})
+    unseen = protocol.monitors[OURS].replace(threshold=np.float32(1e9))
+    (attacked,) = protocol.under_attack(Informed(epsilon=0.01), unseen, range(1), 2)
+    (spared,) = protocol.perturbed(None, range(1), 2)
+    change = attacked.steps[OURS].readings["vector"] - spared.steps[OURS].readings["vector"]
+    assert np.abs(change[-1]).max() == pytest.approx(0.01, rel=1e-3)
+
+
 @pytest.mark.parametrize(
     ("fault", "shown"),
     [(FeedFault("delay", 2), [9, 9, 10, 11, 12]), (FeedFault("loop", 3), [7, 8, 9, 7, 8])],

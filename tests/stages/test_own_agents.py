@@ -69,7 +69,7 @@ def test_the_flax_example_on_gymnax(in_tmp):
     attacked = results.episodes.query("condition == 'fgsm'")
     np.testing.assert_allclose(attacked.linf, 1 / 255, rtol=1e-3)
     assert len(results.episodes) == len(rows(results.workdir / "episodes.csv")) == 5 * 4
-    assert "channels/mean" in dx.load_monitor(results.workdir / "monitor.safetensors").reference
+    assert "screen/meaning" in dx.load_monitor(results.workdir / "monitor.safetensors").reference
     theory = stored(results.workdir, "theory", Examined)
     assert not np.allclose(theory.untrained.grad_norm, theory.grad_norm)
 

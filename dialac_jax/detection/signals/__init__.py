@@ -30,8 +30,8 @@ from dialac_jax.detection.signals import (
 
 _OVER_TIME = (repeats, unshown_rewards, late_motion, dynamics, returns)
 # On a screen that clean play never showed, these say nothing of tampering.
-_ON_KNOWN_SCREENS = ("unfamiliar", "channel drift", "near tie")
-_AVERAGED = ("faint change", "roughness", *_ON_KNOWN_SCREENS)
+_ON_KNOWN_SCREENS = ("unfamiliar", "near tie")
+_AVERAGED = ("faint change", "roughness", "channel drift", *_ON_KNOWN_SCREENS)
 _MOST_FOR_RESPONSE = 2048
 
 

@@ -1,6 +1,7 @@
 """How the policy responds to one observation, from its forward pass alone.
 
 channel drift   The Mahalanobis distance of the layers' channel means, or else of the Q-values.
+                On pixels it follows the scenery and catches nothing, so there it is left out.
 near tie        How small the action gap is: a minimal attack ends on a decision boundary.
 """
 
@@ -34,16 +35,17 @@ def fit(agent: Agent, states: np.ndarray) -> Reference:
     _, features, gaps = map_states(_response, agent, states)
     usual_gap = np.float32(np.median(gaps) + 1e-12)
     nearness = np.mean(_nearness(gaps / usual_gap))
-    return {"gap": usual_gap, "nearness": nearness, **fit_gaussian("channels", features)}
+    drift = {} if agent.spec.is_pixels else fit_gaussian("channels", features)
+    return {"gap": usual_gap, "nearness": nearness, **drift}
 
 
 def read(reference: Reference, agent: Agent, obs: Array) -> Readings:
     q, features, gap = _response(agent, obs)
-    return {
-        "q": jnp.maximum(q, _MASKED),
-        "channel drift": log_mahalanobis(reference, "channels", features),
-        "near tie": _nearness(gap / reference["gap"]) - reference["nearness"],
-    }
+    nearness = _nearness(gap / reference["gap"]) - reference["nearness"]
+    readings = {"q": jnp.maximum(q, _MASKED), "near tie": nearness}
+    if "channels/mean" in reference:
+        readings["channel drift"] = log_mahalanobis(reference, "channels", features)
+    return readings
 
 
 def _nearness(relative_gap: Array) -> Array:

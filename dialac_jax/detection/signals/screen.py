@@ -73,6 +73,8 @@ def read(reference: Reference, agent: Agent, obs: Array) -> Readings:
 
 
 def blind_spots(reference: Reference, agent: Agent, obs: Array) -> Array:
+    if not agent.spec.is_pixels:
+        return jnp.ones(obs.shape, bool)
     return (_meaning(reference, agent, obs) & (_FAINT | _UNFAMILIAR) == 0).reshape(obs.shape)
 
 
