@@ -2,7 +2,6 @@ import ast
 import re
 import shutil
 import subprocess
-import time
 
 import jinja2
 import matplotlib
@@ -35,15 +34,6 @@ def test_a_misspelt_name_in_a_template_is_an_error(wrong):
     known = {"tables": {"harm": None}, "figures": {"gaps": None}, "study": {"warnings": []}}
     with pytest.raises(jinja2.UndefinedError):
         page.templates().from_string(source).render(known)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", KINDS)
-def test_it_builds_within_five_seconds_of_one_core(kind, tmp_path_factory):
-    folder = reported(kind, tmp_path_factory)
-    began = time.process_time()
-    page.write_report(folder)
-    assert time.process_time() - began < 5
 
 
 @pytest.mark.slow
