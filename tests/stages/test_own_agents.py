@@ -65,7 +65,7 @@ def test_the_flax_example_on_gymnax(in_tmp):
     results = runpy.run_path(str(EXAMPLES / "minatar_flax.py"))["main"](
         2, miniature("fgsm", "blur")
     )
-    assert "What it looks at" in check_is_full(results.workdir)
+    assert "Watch it play" in check_is_full(results.workdir)
     attacked = results.episodes.query("condition == 'fgsm'")
     np.testing.assert_allclose(attacked.linf, 1 / 255, rtol=1e-3)
     assert len(results.episodes) == len(rows(results.workdir / "episodes.csv")) == 5 * 4
