@@ -47,7 +47,7 @@ def false_alarms(results, detector):
 def harm(results, detector):
     """The median over agents, as a share of what clean play earned before the alarm."""
     found = [r["informed"][detector] for r in results if detector in r["informed"]]
-    shares = [x["lost"] / abs(x["clean"]) for x in found if x["clean"]]
+    shares = [x["lost"] / x["clean"] for x in found if x["clean"] > 0]
     return f"{round(100 * np.median(shares))}%".replace("-", "−") if shares else "–"
 
 
@@ -66,21 +66,32 @@ def by_agent(results):
     ]
 
 
+def sum_of(counts):
+    known = [count for count in counts if count != "–"]
+    return sum(known) if known else "–"
+
+
 def ablations(atari, others):
     """Catches that are lost without each signal. A gain is a threshold that falls."""
 
     def lost(results, tier, name):
         tried = [r for r in results if name in r["clean"]["alarms"]]
         ours, without = (sum(x["caught"] for x in outcomes(tried, tier, d)) for d in (OURS, name))
-        return ours - without
+        return ours - without if outcomes(tried, tier, OURS) else "–"
 
     names = sorted({n for r in atari + others for n in r["clean"]["alarms"]} - set(NAMES))
     return [
         {"signal": name.removeprefix("without ")}
         | {f"Atari, {tier}": lost(atari, tier, name) for tier in TIERS}
-        | {"other tasks": sum(lost(others, tier, name) for tier in TIERS)}
+        | {"other tasks": sum_of(lost(others, tier, name) for tier in TIERS)}
         for name in names
     ]
+
+
+def measured(rows):
+    """Without the columns of any part that was left out."""
+    names = [name for name in rows[0] if any(row[name] != "–" for row in rows)]
+    return [{name: row[name] for name in names} for row in rows]
 
 
 def false_alarm_limit(games):
@@ -91,13 +102,14 @@ def false_alarm_limit(games):
 def print_totals(atari):
     games = sum(r["clean"]["games"] for r in atari)
     print(f"The 99% limit on false alarms in {games} games is {false_alarm_limit(games)}.")
-    short = [r["past calibration"] for r in atari if "past calibration" in r]
-    late = np.sum([list(each.values()) for each in short], axis=0)
-    print(f"Past calibration: {late[0]} false alarms in {late[1]:,} steps.")
+    if short := [r["past calibration"] for r in atari if "past calibration" in r]:
+        alarms, steps = np.sum([list(each.values()) for each in short], axis=0)
+        print(f"Past calibration: {alarms} false alarms in {steps:,} steps.")
     named = np.sum([list(r["plain"]["kinds"].values()) for r in atari], axis=0)
     print("Kinds named rightly: {} of {}.".format(*named))
     for tier in TIERS:
-        ours = outcomes(atari, tier, OURS)
+        if not (ours := outcomes(atari, tier, OURS)):
+            continue
         early, delays = sum(x["early_alarms"] for x in ours), [d for x in ours for d in x["delays"]]
         print(f"{tier}: {early} alarms before the onset; a median delay of {np.median(delays)}.")
 
@@ -106,7 +118,9 @@ if __name__ == "__main__":
     results = [files.read_json(path) for path in sorted(FOLDER.glob(f"seed-{SEED}/*.json"))]
     atari = [r for r in results if isinstance(find_game(r["game"]), Atari)]
     others = [r for r in results if r not in atari]
-    record("detectors", [{"detector": NAMES[name], **summary(atari, name)} for name in NAMES])
-    record("monitor by agent", by_agent(atari + others))
-    record("signals", ablations(atari, others))
+    tried = [name for name in NAMES if outcomes(atari, "plain", name)]
+    detectors = [{"detector": NAMES[name], **summary(atari, name)} for name in tried]
+    record("detectors", measured(detectors))
+    record("monitor by agent", measured(by_agent(atari + others)))
+    record("signals", measured(ablations(atari, others)))
     print_totals(atari)

@@ -1,0 +1,36 @@
+"""The docs' tables are those of benchmarks/figures.json, and its counts are joined rightly."""
+
+import pytest
+
+from benchmarks import detection_tables, tables
+from benchmarks.figures import stored
+
+
+@pytest.mark.parametrize("page", sorted(tables.DOCS.glob("*.md")), ids=lambda page: page.name)
+def test_its_tables_are_current(page):
+    assert tables.filled(page.read_text(), stored()) == page.read_text()
+
+
+def test_a_block_is_replaced_by_its_table():
+    entries = [{"table": "t", "rows": [{"work": "a", "rate": 1234.5}, {"work": "b", "rate": 1.5}]}]
+    page = tables.filled("<!-- table: t -->\nold\n<!-- end -->\n", entries)
+    assert page.splitlines()[1:-1] == [
+        "| Work | Rate |",
+        "| --- | --- |",
+        "| a | 1,234 |",
+        "| b | 1.5 |",
+    ]
+
+
+def test_the_monitors_figures():
+    counts = [
+        {"episodes": 8, "early_alarms": 1, "caught": 7},
+        {"episodes": 8, "early_alarms": 0, "caught": 5},
+    ]
+    assert detection_tables.caught(counts) == "12 of 15 (80%)"
+    results = [
+        {"informed": {"d": {"lost": lost, "clean": clean}}}
+        for lost, clean in ((1, 10), (2, -4), (2, 10), (9, 10))
+    ]
+    assert detection_tables.harm(results, "d") == "20%"
+    assert detection_tables.false_alarm_limit(400) == 31
