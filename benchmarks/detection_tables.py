@@ -22,11 +22,10 @@ NAMES = {
 TIERS = ("plain", "noisy", "feed")
 
 
-def outcomes(results, tier, detector, condition=None):
+def outcomes(results, tier, detector):
     """One for each agent and condition that this detector was tried on."""
     tiers = (r[tier].get("conditions", r[tier]) for r in results if tier in r)
-    named = (pair for conditions in tiers for pair in conditions.items())
-    return [x[detector] for name, x in named if detector in x and condition in (None, name)]
+    return [x[detector] for conditions in tiers for x in conditions.values() if detector in x]
 
 
 def caught(listed):

@@ -104,9 +104,8 @@ def fitting_count(episodes: int, false_alarm_rate: float, why: str = "") -> int:
             f"A false-alarm rate of {false_alarm_rate:g} needs at least {needed} clean episodes, "
             f"not {episodes}.{why}"
         )
-    return MIN_FITTING_EPISODES + max(
-        0, min(episodes // 3 - MIN_FITTING_EPISODES, episodes - needed)
-    )
+    for_threshold = needed - MIN_FITTING_EPISODES
+    return max(MIN_FITTING_EPISODES, min(episodes // 3, episodes - for_threshold))
 
 
 def _check_alike(episodes: list[Recording], false_alarm_rate: float) -> None:
