@@ -16,7 +16,7 @@ import dialac_jax as dx
 from benchmarks.common import print_machine
 from benchmarks.training import baselines_agent
 from dialac_jax.agent.preprocessing import Preprocessing
-from dialac_jax.analysis.scores import points
+from dialac_jax.analysis.wording import points
 from dialac_jax.envs.resolve import find_game
 from dialac_jax.training.learner import new_learner
 from dialac_jax.training.loop import training_steps

@@ -9,7 +9,7 @@ import sys
 import tempfile
 
 import dialac_jax as dx
-from dialac_jax.analysis.scores import points
+from dialac_jax.analysis.wording import points
 
 STEPS, GAMES_PLAYED, GAME_STEPS = 300_000, 16, 5_000
 GAMES = (

@@ -3,7 +3,7 @@
 import sys
 
 import dialac_jax as dx
-from dialac_jax.analysis.scores import points
+from dialac_jax.analysis.wording import points
 from dialac_jax.policy.history import trained_steps
 
 if __name__ == "__main__":
