@@ -1,10 +1,10 @@
-"""DIAL-AC's six claims, each with the rule that decides it from a group's intervals."""
+"""DIAL-AC's six claims, each part with the rule that decides it from a group's intervals."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from dialac_jax.analysis import published
 from dialac_jax.analysis.correlation import (
-    HIGHER,
     LOWER,
     SMALLEST_DROP,
     UNCLEAR,
@@ -12,10 +12,13 @@ from dialac_jax.analysis.correlation import (
     direction,
 )
 from dialac_jax.analysis.detection import flagged, kinds_named
-from dialac_jax.analysis.published import ATTACKS, DUEL, PRIOR, SHIFTS
+from dialac_jax.analysis.drops import drop_rows, falls_as_far
+from dialac_jax.analysis.explanations import convexity_explains
+from dialac_jax.analysis.published import ATTACKS, PERTURBATIONS, SHIFTS
 from dialac_jax.analysis.remedies import Narrow, Remedy
+from dialac_jax.analysis.rivals import FEWEST_SEEDS, better_correlates_more, duel_leads
 from dialac_jax.analysis.scores import share_of_published
-from dialac_jax.analysis.study import Group, Reader, Study
+from dialac_jax.analysis.study import Group, Study
 from dialac_jax.analysis.verdicts import (
     FAILS,
     HOLDS,
@@ -27,27 +30,11 @@ from dialac_jax.analysis.verdicts import (
     any_of,
     finding,
 )
-from dialac_jax.analysis.wording import counted, listing
-from dialac_jax.policy.history import trained_steps
+from dialac_jax.analysis.wording import listing, number
 from dialac_jax.results.records import CLOSED_LOOP, OFFLINE
 from dialac_jax.results.request import Request
 from dialac_jax.results.tables import Row
-from dialac_jax.statistics.intervals import Estimate, unpaired
-
-FEWEST_SEEDS = 3
-_TRAIN_BOTH = Remedy(
-    f"This trains both kinds of agent with {FEWEST_SEEDS} seeds each, which takes hours.",
-    other=Request(
-        "sweep",
-        "cpu",
-        {
-            "sweep.seeds": ",".join(map(str, range(FEWEST_SEEDS))),
-            "sweep.variants.duel.network.head": "dueling",
-            "sweep.variants.prior.network.head": "plain",
-            "sweep.variants.prior.train.priority_exponent": "0.6",
-        },
-    ),
-)
+from dialac_jax.statistics.intervals import Estimate
 
 
 class Claim(NamedTuple):
@@ -58,6 +45,11 @@ class Claim(NamedTuple):
     rule: str
     source: str
     judge: Callable[[Study, Group], Finding]
+
+    @property
+    def number(self) -> str:
+        """The second half of a claim has a letter, as in "3b"."""
+        return self.short.split()[0]
 
 
 def verdict_tables(study: Study) -> dict[str, list[Row]]:
@@ -79,50 +71,11 @@ def _correlates(study: Study, group: Group) -> Finding:
     return finding(group, lambda narrow: above(narrow(rho)), f"The mean ρ is {rho:.2f}.")
 
 
-def _duel_leads(study: Study, group: Group) -> Finding:
-    prior = _nearest(study, group, PRIOR)
-    duel = _nearest(study, group, DUEL, prior and trained_steps(prior.first.history))
-    if not (duel and prior):
-        return Finding(NOT_TESTED, f"There is no {PRIOR if duel else DUEL} agent.", _TRAIN_BOTH)
-
-    def lead(read: Reader) -> Estimate:
-        return unpaired(duel.policies.values(read), prior.policies.values(read))
-
-    rho, score = lead(lambda run: run.clean.column("spearman")), lead(lambda run: run.games.scores)
-    seeds = len(duel.policies.runs), len(prior.policies.runs)
-    evidence = (
-        f"Duel less Prior is {rho:.2f} in mean ρ and {score:,.0f} in mean score. "
-        f"Duel has {counted(seeds[0], 'training seed')}, and Prior has {seeds[1]}."
-    )
-    if min(seeds) < FEWEST_SEEDS:
-        return Finding(INCONCLUSIVE, evidence, _TRAIN_BOTH)
-
-    def decide(narrow: Narrow) -> str:
-        higher = above(narrow(rho))
-        return FAILS if higher == HOLDS and above(narrow(score)) == FAILS else higher
-
-    return finding(duel, decide, evidence)
-
-
-def _nearest(study: Study, group: Group, algorithm: str, steps: int | None = None) -> Group | None:
-    """The game's group of that algorithm that shares the most swept settings with this one.
-
-    One that was trained for `steps` comes first, since only equal budgets compare algorithms.
-    """
-    own = set(group.label.split(", "))
-    fitting = (g for g in study.groups if (g.game, g.algorithm) == (group.game, algorithm))
-
-    def closeness(other: Group) -> tuple[bool, int]:
-        return trained_steps(other.first.history) == steps, len(own & set(other.label.split(", ")))
-
-    return max(fitting, key=closeness, default=None)
-
-
 def _lowers(changes: list[Estimate]) -> str:
     """One perturbation, at each of its strengths."""
     directions = set(map(direction, changes))
     if LOWER in directions:
-        return INCONCLUSIVE if HIGHER in directions else HOLDS
+        return HOLDS
     return INCONCLUSIVE if UNCLEAR in directions else FAILS if directions else NOT_TESTED
 
 
@@ -135,6 +88,30 @@ def _each_lowers(functions: Sequence[str]) -> Callable[[Study, Group], Finding]:
             return all_of(_lowers(list(map(narrow, own))) for own in changes)
 
         sentences = [change_sentence(group, unit, unit.label) for own in units for unit in own]
+        found = finding(group, decide, " ".join(sentences))
+        return _noting_missing(found, group, OFFLINE, functions)
+
+    return judge
+
+
+def _each_falls_as_far(functions: Sequence[str]) -> Callable[[Study, Group], Finding]:
+    def judge(study: Study, group: Group) -> Finding:
+        if group.game not in published.GAMES:
+            return Finding(NOT_TESTED, f"The paper has no figures for {group.game}.")
+        parts = [
+            (list(map(group.change, group.units(OFFLINE, [function]))), theirs)
+            for function in functions
+            if (theirs := published.change(group.game, function)) is not None
+        ]
+
+        def decide(narrow: Narrow) -> str:
+            return all_of(falls_as_far(map(narrow, own), theirs) for own, theirs in parts)
+
+        sentences = (
+            f"Under {row['condition']} ({row['at_strength']}), the mean change in ρ is "
+            f"{row['change']:.3f}, and the paper's is {number(row['paper_change'], '.3f')}."
+            for row in drop_rows(group, functions)
+        )
         found = finding(group, decide, " ".join(sentences))
         return _noting_missing(found, group, OFFLINE, functions)
 
@@ -159,7 +136,7 @@ def _noting_missing(found: Finding, group: Group, mode: str, functions: Sequence
 def _detects(study: Study, group: Group) -> Finding:
     shares = {
         function: [flagged(group, unit) for unit in group.units(CLOSED_LOOP, [function])]
-        for function in (*ATTACKS, *SHIFTS)
+        for function in PERTURBATIONS
     }
     most = {
         function: max(own, key=lambda share: share.mean if share.episodes else -1)
@@ -179,28 +156,8 @@ def _detects(study: Study, group: Group) -> Finding:
     return _noting_missing(finding(group, decide, evidence), group, CLOSED_LOOP, list(shares))
 
 
-def _convexity_explains(study: Study, group: Group) -> Finding:
-    if not group.first.evaluation.theory:
-        remedy = Remedy("This turns them on.", {"evaluate.controls": "True"})
-        return Finding(NOT_TESTED, "The checks of the theory were off.", remedy)
-    under, rising = group.theory("convex_2"), group.theory("ascent_rising_share")
-    linked = group.theory("slope_spearman")
-
-    def decide(narrow: Narrow) -> str:
-        return all_of(
-            [above(narrow(under), 0.5), above(narrow(rising), 0.5), above(narrow(linked))]
-        )
-
-    evidence = (
-        f"Ω lies under the straight line between two states at {under:.0%} of the points tried. "
-        f"Its slope grows along steepest ascent from {rising:.0%} of the states. "
-        f"Its mean rank correlation with that slope is {linked:.2f}."
-    )
-    return finding(group, decide, evidence)
-
-
 _LOWERS = (
-    "A part holds if ρ is lower on the same states at some strength, and higher at none. "
+    "A part holds if ρ is lower on the same states at some strength. "
     f"It fails if every strength rules out a drop of {SMALLEST_DROP}."
 )
 CLAIMS = (
@@ -214,12 +171,20 @@ CLAIMS = (
     Claim(
         "2 Duel over Prior",
         "ρ is higher for an agent with a dueling head (Duel) than for one with prioritized replay "
-        "(Prior), and higher for better agents.",
+        "(Prior).",
         f"It needs {FEWEST_SEEDS} training seeds a side. It holds if the interval of the "
         "difference in ρ is above 0. It fails if that is below 0, or above 0 while Duel clearly "
         "scores less.",
         "agents",
-        _duel_leads,
+        duel_leads,
+    ),
+    Claim(
+        "2b Better agents",
+        "ρ is higher for better agents.",
+        f"It needs {FEWEST_SEEDS} trainings in one game. Each gives the rank correlation of ρ and "
+        "the score over its checkpoints. It holds if the interval of their mean is above 0.",
+        "controls",
+        better_correlates_more,
     ),
     Claim(
         "3 Attacks lower ρ",
@@ -229,11 +194,26 @@ CLAIMS = (
         _each_lowers(ATTACKS),
     ),
     Claim(
+        "3b As far as published",
+        "Those attacks lower it as far as the paper reports.",
+        "Each attack is a part, which holds if at some strength the whole interval of the change "
+        "is beyond the paper's. It fails if every strength rules that out.",
+        "drops",
+        _each_falls_as_far(ATTACKS),
+    ),
+    Claim(
         "4 Shifts lower ρ",
         "Blur, a change of brightness and contrast, and JPEG-like compression (dct) lower ρ.",
         "Each shift is a part, judged as the attacks are.",
         "table4",
         _each_lowers(SHIFTS),
+    ),
+    Claim(
+        "4b As far as published",
+        "Those shifts lower it as far as the paper reports.",
+        "Each shift is a part, judged as the attacks are.",
+        "drops",
+        _each_falls_as_far(SHIFTS),
     ),
     Claim(
         "5 Detected",
@@ -248,9 +228,9 @@ CLAIMS = (
         "6 Convexity",
         "Ω is approximately convex between visited states, and that explains claim 1.",
         "The parts are the steps of its argument: Ω is under the chord at over half of the points "
-        "between two states; ‖∇Ω‖ rises along steepest ascent from over half of the states; and "
-        "Ω correlates with ‖∇Ω‖.",
+        "between two states, and more often than in an untrained network; ‖∇Ω‖ rises along "
+        "steepest ascent from over half of the states; and Ω correlates with ‖∇Ω‖.",
         "convexity",
-        _convexity_explains,
+        lambda study, group: convexity_explains(group),
     ),
 )

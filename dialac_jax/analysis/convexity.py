@@ -14,6 +14,7 @@ from dialac_jax.results.traces import Examined, Pair
 from dialac_jax.statistics.intervals import Estimate, known, mean_of, median_of
 
 _FLAT = 1e-5  # A gap under this share of the mean Ω is rounding.
+_NOTHING_LEFT = 1e-3  # The same, of the spread that a control leaves.
 
 
 def gap_cells(pair: Pair, episode: int) -> Json:
@@ -37,6 +38,7 @@ def theory_rows(trace: Examined) -> list[TheoryRow]:
     for factor, grad_norm in trace.rescaled.items():
         variants[f"times_{factor}_spearman"] = own._replace(grad_norm=grad_norm)
     columns = {name: rank_correlations(pairs).tolist() for name, pairs in variants.items()}
+    columns |= _beside_active_units(trace)
     rows = []
     for i in range(len(trace.steps)):
         untrained = {f"untrained_{name}": x for name, x in gap_cells(trace.untrained, i).items()}
@@ -44,6 +46,24 @@ def theory_rows(trace: Examined) -> list[TheoryRow]:
         cells |= gap_cells(trace, i) | untrained
         rows.append(as_record("A row of theory.csv", {"episode": i, **cells}, TheoryRow))
     return rows
+
+
+def _beside_active_units(trace: Examined) -> Json:
+    """How Ω and G each rank with the number of active units, and their partial ρ given it."""
+    if trace.active_units is None:
+        return {}
+    own = trace.series()
+    with_omega = rank_correlations(own._replace(grad_norm=trace.active_units))
+    with_g = rank_correlations(own._replace(advantage=trace.active_units))
+    unexplained = np.sqrt((1 - with_omega**2) * (1 - with_g**2))
+    partial = (rank_correlations(own) - with_omega * with_g) / np.where(
+        unexplained > _NOTHING_LEFT, unexplained, np.nan
+    )
+    return {
+        "units_advantage_spearman": with_omega.tolist(),
+        "units_grad_norm_spearman": with_g.tolist(),
+        "fixed_units_spearman": partial.clip(-1, 1).tolist(),
+    }
 
 
 def _checks(trace: Examined, episode: int) -> Json:

@@ -7,14 +7,14 @@ import numpy as np
 from dialac_jax.analysis import published
 from dialac_jax.analysis.published import DUEL, PRIOR
 from dialac_jax.analysis.remedies import Remedy, growth_to_settle, larger_sample
+from dialac_jax.analysis.rivals import along_training
 from dialac_jax.analysis.study import Group, Study
 from dialac_jax.detection import Series
-from dialac_jax.policy.history import training_curve
 from dialac_jax.results.records import CLOSED_LOOP, OFFLINE, Unit
 from dialac_jax.results.run import Measured, Run
-from dialac_jax.results.tables import Row, frame
+from dialac_jax.results.tables import Row
 from dialac_jax.statistics.correlation import kendall, pearson, spearman
-from dialac_jax.statistics.intervals import CORRELATION, Estimate, mean_of
+from dialac_jax.statistics.intervals import Estimate, mean_of
 
 CORRELATIONS = {"spearman": spearman, "kendall": kendall, "pearson": pearson}
 LOWER, HIGHER, NOT_LOWER, UNCLEAR = "lower", "higher", "not lower", "unclear"
@@ -133,7 +133,7 @@ def offline_rows(run: Run) -> list[Row]:
 
 def control_row(group: Group) -> Row:
     names = "spearman", *(f"{control}_spearman" for control in _CONTROLS)
-    along = group.estimate(lambda run: [_along_training(run)], CORRELATION)
+    along = along_training([run.history for run in group.runs])
     cells = {name: group.theory(name) for name in names}
     return {"game": group.name, **cells, "along_training": along}
 
@@ -179,12 +179,3 @@ def _measured(group: Group, m: Measured) -> Row:
         "undetermined": np.isnan(m.column("spearman")).sum(),
         "states": int(m.column("steps").sum()),
     }
-
-
-def _along_training(run: Run) -> float:
-    """The rank correlation of ρ and the score over the validations."""
-    curve = [(p["spearman"], p["score"]) for p in training_curve(run.history) if p["spearman"]]
-    if len(curve) < 3 or not np.ptp(curve, axis=0).all():
-        return np.nan
-    # Not our own, because a sweep's launcher must not take a device.
-    return frame([{"rho": rho, "score": score} for rho, score in curve]).corr("spearman").iloc[0, 1]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dialac_jax.analysis.published import ATTACKS, SHIFTS
+from dialac_jax.analysis.published import PERTURBATIONS
 from dialac_jax.analysis.study import Group
 from dialac_jax.detection.dialac import ABSENT, PRESENT, UNDETERMINED
 from dialac_jax.detection.protocol import Scored, ours_among
@@ -45,7 +45,7 @@ def kinds_named(group: Group) -> Estimate:
 
 def _is_named_rightly(run: Run) -> np.ndarray:
     """(conditions, episodes). The means leave the episode out, in every condition."""
-    tried = [m for m in run.closed_loop if m.unit.function in (*ATTACKS, *SHIFTS)]
+    tried = [m for m in run.closed_loop if m.unit.function in PERTURBATIONS]
     rho = np.array([m.column("spearman") for m in tried])
     named = np.full(rho.shape, np.nan)
     for condition, episode in np.argwhere(~np.isnan(rho)):

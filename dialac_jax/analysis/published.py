@@ -3,6 +3,7 @@
 DUEL, PRIOR = "Duel", "Prior"
 ATTACKS = ("carlini_wagner", "elastic_net", "nesterov")
 SHIFTS = ("blur", "brightness_contrast", "dct")
+PERTURBATIONS = (*ATTACKS, *SHIFTS)
 TRAINING_STEPS = 50_000_000
 GAMES = ("Jamesbond", "Riverraid", "RoadRunner", "BankHeist", "Seaquest", "TimePilot")
 

@@ -48,12 +48,16 @@ def larger_sample(group: Group, growth: int | None, what: str = "this") -> Remed
         seeds += range(max(seeds) + 1, max(seeds) + 1 + added)
         size, overrides = f"{len(seeds)} seeds", {"sweep.seeds": ",".join(map(str, seeds))}
     else:
-        count = group.first.evaluation.settings.episodes * (growth or _HALVING)
-        size, overrides = f"{count:,} episodes", {"evaluate.episodes": str(count)}
+        settings, factor = group.first.evaluation.settings, growth or _HALVING
+        size = f"{settings.episodes * factor:,} episodes"
+        overrides = {"evaluate.episodes": str(settings.episodes * factor)}
+        if settings.offline_episodes:
+            size += f", and {settings.offline_episodes * factor:,} offline,"
+            overrides["evaluate.offline_episodes"] = str(settings.offline_episodes * factor)
     if growth:
         return Remedy(f"If the means stay where they are, {size} should settle {what}.", overrides)
     return Remedy(
         f"These numbers do not say how large a sample would settle {what}. "
-        f"With {size}, the intervals are about half as wide.",
+        f"With {size.removesuffix(',')}, the intervals are about half as wide.",
         overrides,
     )

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from dialac_jax.analysis.published import DUEL, PRIOR
 from dialac_jax.errors import DialacError
 from dialac_jax.files import Json, PathLike
-from dialac_jax.policy.history import last_training
+from dialac_jax.policy.history import is_robust, last_training
 from dialac_jax.results import manifest
 from dialac_jax.results.records import MODES, NEVER_PERTURBED, Unit
 from dialac_jax.results.run import Run, read_run
@@ -79,7 +79,7 @@ class Group(NamedTuple):
     def algorithm(self) -> str | None:
         """Which of the paper's two agents this is, if either."""
         trained = last_training(self.first.history)
-        if not trained or trained.get("robust_weight"):
+        if not trained or is_robust(self.first.history):
             return None
         head = self.first.evaluation.description.get("architecture", {}).get("head")
         kinds = {("dueling", False): DUEL, ("plain", True): PRIOR}
@@ -128,6 +128,17 @@ class Group(NamedTuple):
         return self.estimate(
             lambda run: [getattr(row, name) for row in run.evaluation.theory], range_of(name)
         )
+
+    def theory_lead(self, name: str, control: str) -> Estimate:
+        """One column of theory.csv less another, in each episode."""
+
+        def read(run: Run) -> np.ndarray:
+            pairs = [(getattr(row, name), getattr(row, control)) for row in run.evaluation.theory]
+            own, other = np.array(pairs, np.float64).reshape(-1, 2).T
+            return own - other
+
+        low, high = range_of(name)
+        return self.estimate(read, (low - high, high - low))
 
     @property
     def score(self) -> Estimate:

@@ -7,6 +7,8 @@ from dialac_jax.analysis import convexity, correlation, detection, harm, publish
 from dialac_jax.analysis.audit import is_audit, read_audit
 from dialac_jax.analysis.audit_tables import audit_tables
 from dialac_jax.analysis.claims import verdict_tables
+from dialac_jax.analysis.drops import drop_rows
+from dialac_jax.analysis.explanations import explanation_row
 from dialac_jax.analysis.overview import overview_rows
 from dialac_jax.analysis.robustness import is_robustness, robustness_rows
 from dialac_jax.analysis.strengths import setting_rows
@@ -62,6 +64,8 @@ def _study_tables(study: Study) -> dict[str, list[Row]]:
         "table2": correlation.rival_rows(study),
         "table3": _all(subjects, lambda g: correlation.perturbed_rows(g, published.ATTACKS)),
         "table4": _all(subjects, lambda g: correlation.perturbed_rows(g, published.SHIFTS)),
+        "drops": _all(subjects, drop_rows),
+        "explanations": list(map(explanation_row, examined)),
         "theory": list(map(convexity.theory_summary, examined)),
         "convexity": _all(examined, convexity.clean_rows),
         "convexity_perturbed": _all(examined, convexity.perturbed_rows),

@@ -12,6 +12,11 @@ def last_training(history: list[Json]) -> Json | None:
     return next((e["train"] for e in reversed(history) if e["event"] == "training"), None)
 
 
+def is_robust(history: list[Json]) -> bool:
+    """Whether its latest training had SA-DDQN's regulariser."""
+    return bool((last_training(history) or {}).get("robust_weight"))
+
+
 def recorded_discount(history: list[Json]) -> Json:
     """As a training setting, where an imported file held it."""
     discount = history[0].get("discount") if history else None

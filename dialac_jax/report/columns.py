@@ -130,6 +130,15 @@ _COLUMNS = {
         "Perturbed less clean: on the same states offline, or over as many steps in closed loop.",
     ),
     "paper_change": Column("Paper's change", ".3f"),
+    "as_far": Column(
+        "Falls as far as published",
+        meaning="It holds if at some strength the whole interval of the change is beyond the "
+        "paper's, and fails if every strength rules that out.",
+    ),
+    "at_strength": Column(
+        "At the strength",
+        meaning="The weakest that reaches the paper's drop, or else the one that comes nearest.",
+    ),
     "zero_gradient_share": Column(
         "States with G = 0", _PERCENT, "They tie in rank, which can inflate ρ."
     ),
@@ -143,6 +152,17 @@ _COLUMNS = {
     "along_training": Column(
         "Along training", _RHO, "The rank correlation of ρ and the score over the validations."
     ),
+    "favoured": Column("The data favour"),
+    "by_convexity": Column("By convexity", meaning="The verdict on claim 6."),
+    "by_active_units": Column(
+        "By active units",
+        meaning="It holds if Ω and G both rise with their number, and holding that fixed lowers ρ.",
+    ),
+    "fixed_units_spearman": Column(
+        "With that number fixed", _RHO, "The partial rank correlation of Ω and G."
+    ),
+    "units_advantage_spearman": Column("That number with Ω", _RHO, "Their rank correlation."),
+    "units_grad_norm_spearman": Column("That number with G", _RHO),
     "change_under_noise": Column("Mean change under noise of that norm", ".3f"),
     "change_when_replayed": Column("Mean change with its actions on clean frames", ".3f"),
     # Theory

@@ -9,7 +9,7 @@ from dialac_jax.results.settings import EvaluateSettings
 
 CLEAN, GAMES, RANDOM_GAMES, CALIBRATION = "clean", "games", "random-games", "calibration"
 THEORY, FILM, CERTIFIED = "theory", "film", "certified"
-CERTIFIED_BY_BUDGET = "certified-by-budget"
+CERTIFIED_BY_BUDGET, SAMPLED = "certified-by-budget", "sampled"
 CLOSED_LOOP, OFFLINE = MODES = "closed_loop", "offline"
 TRAINED = "trained"  # The name of a policy that was trained in its work directory.
 FROM_PYTHON = "(given from Python)"  # What a config records of an object, which it cannot hold.
@@ -128,6 +128,9 @@ class TheoryRow(Struct, kw_only=True):
     untrained_convex_4: float | None
     untrained_gap_8: float | None
     untrained_convex_8: float | None
+    units_advantage_spearman: float | None = None
+    units_grad_norm_spearman: float | None = None
+    fixed_units_spearman: float | None = None
 
 
 class ReturnUnits(Struct, frozen=True):

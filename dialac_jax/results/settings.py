@@ -13,12 +13,17 @@ class EvaluateSettings:
     episodes: int = ranged(8, 1, 100_000)  # For each condition.
     max_steps: int = ranged(1_000, 1, 1_000_000)
     calibration_episodes: int = ranged(20, 3, 100_000)  # For Algorithm 1's μ and σ.
+    offline_episodes: int = ranged(0, 0, 100_000)  # Zero is as many as `episodes`.
     offline_states: int = ranged(128, 3, 1_000_000)  # Evenly spaced over each clean episode.
     epsilon: float = ranged(0.01, 0, 1)
     controls: bool = True  # The checks of the theory, and the controls that the paper lacks.
     theory_states: int = ranged(32, 1, 1_000_000)  # Of each episode's offline states.
     film_steps: int = ranged(64, 0, 1_000)
     lpips_folder: str = ""
+
+    @property
+    def sampled_episodes(self) -> int:
+        return self.offline_episodes or self.episodes
 
     def __post_init__(self) -> None:
         check_fields(self, "evaluate.")

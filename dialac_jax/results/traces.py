@@ -98,6 +98,7 @@ class Examined(Probed):
         slope_grad_norm: ‖∇Ω‖.
         rescaled: G, by the factor that Q was multiplied with.
         ascent: ‖∇Ω‖ along steepest ascent from each state.
+        active_units: those of the last hidden layer that are not zero. Version 0.2 counted none.
     """
 
     untrained: Pair
@@ -109,6 +110,7 @@ class Examined(Probed):
     bound: np.ndarray
     unevenness: np.ndarray
     advantage_grad_norm: np.ndarray
+    active_units: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -25,9 +25,8 @@ def evaluation_cost(experiment: Experiment, env: Environment) -> Cost:
     for c in experiment.conditions:
         played = e.episodes * c.step_limit(length)
         steps += played * (CLOSED_LOOP in c.modes)
-        states = (
-            played if mode == CLOSED_LOOP else e.episodes * e.offline_states for mode in c.modes
-        )
+        sampled = e.sampled_episodes * e.offline_states
+        states = (played if mode == CLOSED_LOOP else sampled for mode in c.modes)
         attacking += sum(states) * _gradients_a_state(c)
     return Cost(steps, (steps + attacking) * PASSES_A_GRADIENT)
 

@@ -188,7 +188,12 @@ def plan_sweep(
     found = {game.name: game for game in map(_find, games)}
     seeds = _listed(sweep["seeds"]) or (plain.seed,)
     variants, grid = _variants(sweep), _grid(sweep)
-    axes: list[Any] = [found.values(), variants.items(), seeds, *grid.values()]
+    seeded = [
+        (variant, seed)
+        for variant, changes in variants.items()
+        for seed in _listed(changes.pop("seeds", seeds))
+    ]
+    axes: list[Any] = [found.values(), seeded, *grid.values()]
     if (count := math.prod(map(len, axes))) > MOST_JOBS:
         raise DialacError(f"This sweep has {count:,} jobs, and the limit is {MOST_JOBS:,}.")
 
@@ -199,8 +204,8 @@ def plan_sweep(
         common["always_train"] = True  # Or the job at the defaults would take a bundled policy.
 
     jobs = {}
-    for game, (variant, changes), seed, *values in itertools.product(*axes):
-        changes, point = dict(changes), dict(zip(grid, values, strict=True))
+    for game, (variant, seed), *values in itertools.product(*axes):
+        changes, point = dict(variants[variant]), dict(zip(grid, values, strict=True))
         if game in map(_find, _listed(changes.pop("games", game.reference or game.name))):
             label = ", ".join(filter(None, (variant, *(f"{k}={v}" for k, v in point.items()))))
             job = _job(base, common | changes | point | {"seed": seed}, game, label)
@@ -317,7 +322,7 @@ def _path_of(name: str, flat: dict[tuple[str, ...], Any]) -> tuple[str, ...]:
     section, *rest = name.split(".")
     if section != "variants" or not rest:
         return section, *rest
-    settings = {*default_config(), "games"}
+    settings = {*default_config(), "games", "seeds"}
     named = {path[1] for path in flat if path[0] == section and path[1:]}
     ends = range(1, len(rest))
     ends_a_name = (end for end in reversed(ends) if ".".join(rest[:end]) in named)

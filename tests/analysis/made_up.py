@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from dialac_jax.analysis.claims import CLAIMS
 from dialac_jax.analysis.study import Group, Study
 from dialac_jax.detection.dialac import ABSENT
 from dialac_jax.results.records import EpisodeRow, Evaluation, Judgement, Receipt, Unit
@@ -79,6 +80,10 @@ def run(*perturbed, clean=None, prior=False, digest=0, seed=0, traces=(), whole=
     workdir = SimpleNamespace(store=SimpleNamespace(load=lambda name, *_: traces[name]))
     own, chance = map(games, whole or (clean.played.scores, 0 * clean.played.scores))
     return Run(workdir, evaluation, None, [], own, chance, clean.played, [clean, *perturbed], {})
+
+
+def claim(number):
+    return next(each for each in CLAIMS if each.number == str(number))
 
 
 def group(*runs, label=""):

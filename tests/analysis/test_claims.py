@@ -4,18 +4,21 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
-from dialac_jax.analysis.claims import CLAIMS
 from dialac_jax.analysis.detection import flagged, kinds_named
+from dialac_jax.analysis.drops import drop_rows
+from dialac_jax.analysis.explanations import explanation_row
 from dialac_jax.analysis.published import ATTACKS, SHIFTS
+from dialac_jax.analysis.rivals import along_training
 from dialac_jax.detection.dialac import ABSENT, PRESENT, UNDETERMINED
 from dialac_jax.statistics.intervals import share_interval
-from tests.analysis.made_up import WOBBLE, group, measured, run, study
+from tests.analysis.made_up import WOBBLE, claim, games, group, measured, run, study
 
 
-def verdict(number, *sides):
-    groups = [group(*runs) for runs in sides]
-    return CLAIMS[number - 1].judge(study(*groups), groups[0]).verdict
+def verdict(number, *sides, game="Pong"):
+    groups = [group(*runs)._replace(game=game) for runs in sides]
+    return claim(number).judge(study(*groups), groups[0]).verdict
 
 
 def clean_at(rho, **options):
@@ -65,6 +68,31 @@ def test_claim_2_needs_three_training_seeds_a_side():
     assert verdict(2, side(0.8, False), side(0.2, True, (0, 1, 1))) == "inconclusive"
 
 
+def trained_along(*rhos, score=0, **options):
+    made = clean_at(0.5, **options)
+    made.history[0]["curve"] = [{"score": score + i, "spearman": x} for i, x in enumerate(rhos)]
+    return made
+
+
+def test_better_agents_are_compared_along_three_trainings():
+    rising, falling = (
+        [trained_along(*order, score=d, digest=d) for d in range(3)]
+        for order in ((0.1, 0.2, 0.3), (0.3, 0.2, 0.1))
+    )
+    assert verdict("2b", rising) == "holds"
+    assert verdict("2b", falling[:1], falling[1:]) == "fails"
+    assert verdict("2b", rising[:2]) == verdict("2b", rising[:2], falling[2:]) == "inconclusive"
+    assert verdict("2b", [trained_along(0.1, 0.2)]) == "not tested"
+
+
+def test_a_training_counts_once_however_many_policies_come_from_it():
+    first, longer = trained_along(0.1, 0.2, 0.3), trained_along(0.1, 0.2, 0.3, 0.25)
+    other, robust = trained_along(0.2, 0.1, 0.4, 0.3), trained_along(0.9, 0.8, 0.7)
+    robust.history[0]["train"]["robust_weight"] = 0.01
+    link = along_training([each.history for each in (first, longer, longer, other, robust)])
+    assert (link.mean, link.episodes) == pytest.approx(((0.8 + 0.6) / 2, 2))
+
+
 @pytest.mark.parametrize(("number", "functions"), [(3, ATTACKS), (4, SHIFTS)])
 @pytest.mark.parametrize(
     ("third", "expected"),
@@ -74,7 +102,7 @@ def test_claim_2_needs_three_training_seeds_a_side():
         ([(0.5, 1)], "fails"),
         ([(0.5, 1), (0.7, 1)], "fails"),
         ([(0.5, 50)], "inconclusive"),
-        ([(0.7, 1), (0.3, 1)], "inconclusive"),
+        ([(0.7, 1), (0.3, 1)], "holds"),
         ([], "inconclusive"),
     ],
 )
@@ -83,6 +111,49 @@ def test_claims_3_and_4(number, functions, third, expected):
     others = [measured(functions[2], "offline", rho + size * WOBBLE) for rho, size in third]
     assert verdict(number, [run(*lowered, *others)]) == expected
     assert verdict(number, [run(measured(functions[0], "closed_loop"))]) == "not tested"
+
+
+@pytest.mark.parametrize(("number", "functions"), [("3b", ATTACKS), ("4b", SHIFTS)])
+@pytest.mark.parametrize(
+    ("third", "expected"),
+    [([-0.01, -0.5], "holds"), ([-0.01, -0.03], "fails"), ([-0.041], "inconclusive")],
+)
+def test_whether_rho_falls_as_far_as_published(number, functions, third, expected):
+    # On TimePilot the paper has -0.038 for Nesterov and -0.044 for DCT, and at most -0.355.
+    far = [measured(function, "offline", WOBBLE) for function in functions[:2]]
+    others = [measured(functions[2], "offline", 0.5 + x + WOBBLE * 2) for x in third]
+    assert verdict(number, [run(*far, *others)], game="TimePilot") == expected
+    assert verdict(number, [run(*far, *others)]) == "not tested"
+
+
+def test_the_published_drop_is_given_at_the_weakest_strength_that_has_it_with_its_harm():
+    def at(quality, change, *mode, **cells):
+        made = measured("dct", *mode, rho=0.5 + change + WOBBLE, l2=100 - quality, **cells)
+        return made._replace(unit=replace(made.unit, swept="quality", strength=quality))
+
+    def row(*tried):
+        made = run(*tried, clean=measured("clean", played=games([10] * 8)))
+        made.evaluation.conditions = [
+            {"name": "dct", "function": "dct", "quality": q} for q in (10, 50, 90)
+        ]
+        (found,) = drop_rows(group(made)._replace(game="TimePilot"))
+        return found
+
+    weak, middle, strong = (
+        at(90, -0.01, "offline"),
+        at(50, -0.1, "offline"),
+        at(10, -0.3, "offline"),
+    )
+    found = row(strong, middle, weak, at(50, 0, played=games([4] * 8)))
+    assert (found["as_far"], found["at_strength"], found["harm"]) == (
+        "holds",
+        "quality = 50",
+        "harms",
+    )
+    assert (found["change"].mean, found["score_lost"].mean) == pytest.approx((-0.1, 0.6))
+    found = row(weak, at(50, -0.02, "offline"))
+    assert (found["as_far"], found["at_strength"]) == ("fails", "quality = 50")
+    assert found["harm"] == "not played"
 
 
 @pytest.mark.parametrize(
@@ -126,13 +197,50 @@ def test_kinds_are_named_by_episode_and_not_by_trial():
     assert named == pytest.approx((0.75, 0.363, 1, 8), abs=1e-3)
 
 
-@pytest.mark.parametrize("part", ["convex_2", "ascent_rising_share", "slope_spearman"])
+def theory(**changes):
+    """Both explanations hold on these rows, but for the changes."""
+    cells = {
+        "convex_2": 0.8,
+        "ascent_rising_share": 0.8,
+        "slope_spearman": 0.3,
+        "spearman": 0.8,
+        "units_advantage_spearman": 0.7,
+        "units_grad_norm_spearman": 0.7,
+    }
+    controls = {"untrained_convex_2": 0.1, "fixed_units_spearman": 0.4}
+    cells |= controls | changes
+    return [
+        SimpleNamespace(**{k: x + w * (k not in controls) for k, x in cells.items()})
+        for w in WOBBLE
+    ]
+
+
 @pytest.mark.parametrize(
-    ("lead", "expected"), [(0.3, "holds"), (0, "inconclusive"), (-0.3, "fails")]
+    ("part", "level", "side"),
+    [
+        ("convex_2", 0.5, 1),
+        ("ascent_rising_share", 0.5, 1),
+        ("slope_spearman", 0, 1),
+        ("untrained_convex_2", 0.8, -1),
+    ],
 )
-def test_claim_6(part, lead, expected):
-    levels = {"convex_2": 0.5, "ascent_rising_share": 0.5, "slope_spearman": 0}
-    cells = {name: level + (lead if name == part else 0.3) for name, level in levels.items()}
-    rows = [SimpleNamespace(**{name: x + w for name, x in cells.items()}) for w in WOBBLE]
-    assert verdict(6, [run(theory=rows)]) == expected
+@pytest.mark.parametrize(
+    ("lead", "expected"), [(0.1, "holds"), (0, "inconclusive"), (-0.1, "fails")]
+)
+def test_claim_6(part, level, side, lead, expected):
+    assert verdict(6, [run(theory=theory(**{part: level + side * lead}))]) == expected
     assert verdict(6, [run()]) == "not tested"
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, "both"),
+        ({"untrained_convex_2": 0.9}, "active units"),
+        ({"fixed_units_spearman": 0.9}, "convexity"),
+        ({"convex_2": 0.3, "units_grad_norm_spearman": -0.2}, "neither"),
+        ({"fixed_units_spearman": np.nan}, "unclear"),
+    ],
+)
+def test_which_explanation_the_data_favour(changes, expected):
+    assert explanation_row(group(run(theory=theory(**changes))))["favoured"] == expected

@@ -1,5 +1,6 @@
 """The paired change in ρ, and the convexity and noise controls, worked by hand."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -93,6 +94,16 @@ def test_convexity_tells_a_bowl_from_a_dome_and_a_plane(bend, share_under):
     assert cells["convex_2"] == pytest.approx(share_under, nan_ok=True)
 
 
+def test_active_units_are_those_of_the_last_hidden_layer():
+    def q_fn(s):
+        return jax.nn.relu(jax.nn.relu(s @ np.eye(3, dtype="f")) @ np.eye(3, dtype="f") - 1) @ head
+
+    head, states = np.ones((3, 2), "f"), np.float32([[2, 2, 2], [2, 0.5, -1], [0.5, 0.5, 0.5]])
+    assert dx.map_states(controls.slope_and_active_units, q_fn, states)[1].tolist() == [3, 1, 0]
+    shallow = dx.map_states(controls.slope_and_active_units, lambda s: s @ head, states)
+    assert not shallow[1].any()
+
+
 def test_a_row_of_theory():
     gaps = {
         "2": np.float32([[0.3, 0.1, -0.1, 1e-7, 0]]),
@@ -109,17 +120,21 @@ def test_a_row_of_theory():
     }
     trace = Examined(
         steps=np.array([4]),
-        **pair(1),
+        **pair(0.8),
         gaps=gaps,
         untrained=Pair(**pair(0.6), gaps=gaps | {"2": np.float32([[-0.5]])}),
         slope_grad_norm=pair(0.8)["grad_norm"],
         rescaled={k: pair(rho)["grad_norm"] for k, rho in (("0.1", 1), ("10", 0.6), ("100", -1))},
+        active_units=np.array([[1, 3, 2, 4]]),
         **{name: np.float32([values]) for name, values in checks.items()},
     )
     expected = {
         "untrained_spearman": 0.6,
         "slope_spearman": 0.8,
         "hundredfold_spearman": -1,
+        "units_advantage_spearman": 0.8,
+        "units_grad_norm_spearman": 0.4,
+        "fixed_units_spearman": (0.8 - 0.8 * 0.4) / np.sqrt(0.36 * 0.84),
         "gap_2": 0.1,
         "convex_2": 2 / 3,
         "untrained_convex_2": 0,

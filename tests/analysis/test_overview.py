@@ -7,7 +7,6 @@ import pytest
 
 from dialac_jax.analysis import overview
 from dialac_jax.analysis.answers import answers
-from dialac_jax.analysis.claims import CLAIMS
 from dialac_jax.analysis.correlation import offline_rows, perturbed_rows
 from dialac_jax.analysis.films import shared_frames
 from dialac_jax.analysis.harm import harm_row, harm_statement
@@ -15,7 +14,7 @@ from dialac_jax.analysis.published import SHIFTS
 from dialac_jax.analysis.strengths import strength_text, with_defaults
 from dialac_jax.stages.conditions import BUILT_IN, condition
 from dialac_jax.statistics.intervals import share_interval
-from tests.analysis.made_up import WOBBLE, games, group, measured, run, study
+from tests.analysis.made_up import WOBBLE, claim, games, group, measured, run, study
 from tests.support import KEY, linear
 
 CLEAN = np.array([96, 98, 99, 100, 100, 101, 102, 104.0])
@@ -96,7 +95,7 @@ def test_every_table_and_the_claim_read_a_change_alike(change, word, verdict):
     own = group(run(measured("blur", "offline", 0.5 + change)))
     tables = overview.overview_rows(own), perturbed_rows(own, SHIFTS), offline_rows(own.first)
     assert {row["direction"] for rows in tables for row in rows} == {word}
-    assert CLAIMS[3].judge(study(own), own).verdict == verdict
+    assert claim(4).judge(study(own), own).verdict == verdict
 
 
 def test_tables_3_and_4_show_the_baseline_of_their_changes():
@@ -123,7 +122,7 @@ def test_as_many_episodes_as_a_remedy_asks_for_do_settle_the_harm():
 def test_an_interval_over_seeds_asks_for_more_seeds():
     rhos = {0: -0.2, 1: 0.3, 7: 0.4}
     own = group(*(run(clean=measured("clean", rho=x + WOBBLE), seed=s) for s, x in rhos.items()))
-    seeds = CLAIMS[0].judge(study(own), own).remedy.overrides["sweep.seeds"].split(",")
+    seeds = claim(1).judge(study(own), own).remedy.overrides["sweep.seeds"].split(",")
     assert seeds[:5] == ["0", "1", "7", "8", "9"]
 
 

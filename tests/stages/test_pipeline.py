@@ -141,6 +141,16 @@ def test_the_tables_are_numbers_in_python_and_in_csv(smoke):
     assert (pgd.regret_n, pgd.step_limit) == (8, 60)
 
 
+def test_offline_conditions_may_have_more_episodes_than_play(smoke, tmp_path):
+    folder = shutil.copytree(smoke, tmp_path / "copy")
+    off = {f"conditions.{name}.modes": () for name in ("fgsm", "pgd")}
+    run_stages(None, off | {"evaluate.offline_episodes": 9}, folder)
+    counts = dx.load_results(folder).episodes.query("condition == 'blur'")["mode"].value_counts()
+    assert counts.to_dict() == {"offline": 9, "closed_loop": 8}
+    more, fewer = (stored(each, "blur-offline", Offline).grad_norm for each in (folder, smoke))
+    np.testing.assert_array_equal(more[:8], fewer)
+
+
 def test_the_path_of_steepest_ascent_does_not_follow_the_sample_size(smoke, tmp_path):
     folder = shutil.copytree(smoke, tmp_path / "copy")
     off = {f"conditions.{name}.modes": () for name in ("fgsm", "pgd", "blur")}

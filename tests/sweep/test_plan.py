@@ -30,6 +30,16 @@ def test_each_combination_is_a_job_with_its_own_settings():
     )
 
 
+def test_a_variant_may_have_seeds_of_its_own():
+    overrides = {"game": "Pong", "sweep.variants.one.train.steps": 9, "sweep.seeds": 7}
+    jobs = plan_sweep(default_config(), overrides | {"sweep.variants.two.seeds": "0,1"}).jobs
+    assert [job.entry.name for job in jobs] == [
+        "Pong-one-seed7",
+        "Pong-two-seed0",
+        "Pong-two-seed1",
+    ]
+
+
 def test_a_swept_training_setting_trains_at_its_default_too():
     overrides = {"game": "BankHeist", "sweep.settings.train.discount": "0.99,0.95"}
     assert [job.policy for job in plan_sweep(default_config(), overrides).jobs] == [""] * 2

@@ -1,5 +1,6 @@
 """The figures across a study's groups: the paper's four, the changes in ρ, and the theory."""
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -25,7 +26,6 @@ from dialac_jax.results.traces import Examined, Offline, Probed
 MOST_PANELS = 12
 _BARS, _BINS, _MOST_POINTS = 20, 40, 1024
 _SHORT = {"carlini_wagner": "C&W", "elastic_net": "elastic net", "brightness_contrast": "contrast"}
-_THEIRS = (*published.ATTACKS, *published.SHIFTS)
 
 
 def study_charts(study: Study) -> list[Chart]:
@@ -41,7 +41,16 @@ def study_charts(study: Study) -> list[Chart]:
             "The change in ρ under the paper's perturbations",
             "Each dot is the mean change on the same states, with its 95% interval. Several "
             "strengths run from left to right. The paper does not give its own strengths.",
-            each(_changes, [group for group in groups if group.units(OFFLINE, _THEIRS)]),
+            each(
+                _changes,
+                [group for group in groups if group.units(OFFLINE, published.PERTURBATIONS)],
+            ),
+        ),
+        Chart(
+            "change_by_strength",
+            "The change in ρ against the strength",
+            "Each point is the mean change on the same states, with its 95% interval.",
+            _changes_by_strength(groups),
         ),
         Chart(
             "figure1",
@@ -127,7 +136,7 @@ def _first_episode(group: Group) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _changes(group: Group) -> Panel:
-    functions = [name for name in _THEIRS if group.units(OFFLINE, [name])]
+    functions = [name for name in published.PERTURBATIONS if group.units(OFFLINE, [name])]
     marks = [Marks("level", "", y=0)]
     for place, function in enumerate(functions):
         units = group.units(OFFLINE, [function])
@@ -137,6 +146,18 @@ def _changes(group: Group) -> Panel:
             marks.append(Marks("points", "the paper's", [place], [theirs]))
     names = [_SHORT.get(function, function) for function in functions]
     return Panel("", "", "mean change in ρ", marks, (-0.6, len(names) - 0.4), categories=names)
+
+
+def _changes_by_strength(groups: list[Group]) -> list[Panel]:
+    """A panel for each condition whose strengths are numbers, with a curve for each agent."""
+    curves: dict[tuple[str, str], list[Marks]] = {}
+    for group in groups:
+        swept = (unit for unit in group.units(OFFLINE) if type(unit.strength) in (int, float))
+        for names, own in itertools.groupby(swept, lambda u: (u.condition, u.swept or "")):
+            strengths, changes = zip(*((u.strength, group.change(u)) for u in own), strict=True)
+            curve = with_intervals("curve", group.name, strengths, changes)
+            curves.setdefault(names, [Marks("level", "", y=0)]).append(curve)
+    return [Panel(*names, "mean change in ρ", marks) for names, marks in curves.items()]
 
 
 def _bars(group: Group) -> Panel:

@@ -68,13 +68,15 @@ def clean_checks(
     agent, fresh = subject.agent, _untrained(subject, key)
     probed, untrained = map_states(probe, agent, states), map_states(probe, fresh, states)
     few = states[evenly_spaced(np.array([len(states)]), count, len(states))[0]]
+    slope, active_units = map_states(slope_and_active_units, agent, states)
     return Examined(
         steps=np.array(len(states)),
         advantage=probed.advantage,
         grad_norm=probed.grad_norm,
         gaps=convexity(agent, states, probed, rng),
         untrained=pair(untrained, convexity(fresh, states, untrained, rng)),
-        slope_grad_norm=map_states(_advantage_grad_norm, agent, states),
+        slope_grad_norm=slope,
+        active_units=active_units,
         rescaled={
             str(factor): map_states(_scaled, agent, states, shared=(np.float32(factor),)).grad_norm
             for factor in FACTORS
@@ -134,5 +136,6 @@ def _scaled(agent: Agent, factor: Array, obs: Array) -> Probe:
     return probe(theory.rescaled(agent, factor), obs)
 
 
-def _advantage_grad_norm(agent: Agent, obs: Array) -> Array:
-    return l2_norm(gradients(agent, obs).advantage)
+def slope_and_active_units(agent: Agent, obs: Array) -> tuple[Array, Array]:
+    last_hidden = jnp.array(agent.activations(obs).hidden[-1:])
+    return l2_norm(gradients(agent, obs).advantage), jnp.count_nonzero(last_hidden)

@@ -43,15 +43,20 @@ def plan_evaluation(experiment: Experiment, subject: Subject, store: Store) -> A
     limit = min(settings.max_steps, subject.env.max_steps)
     usual = Episode(seed=experiment.seed, max_steps=limit, epsilon=settings.epsilon)
     clean = Playing(subject, usual)
-    sample = _sample(clean, settings.episodes, settings.offline_states, store)
     calibration = _varied(clean, purpose="calibration")
     orders = [
         Order(records.CALIBRATION, "calibration", calibration, settings.calibration_episodes),
         Order(CLEAN, CLEAN, clean, settings.episodes),
     ]
+    if settings.sampled_episodes > settings.episodes:
+        unmeasured = dataclasses.replace(clean, measure=None)
+        orders.append(Order(records.SAMPLED, "sampled", unmeasured, settings.sampled_episodes))
+    sample = _sample(clean, orders[-1], settings.offline_states, store)
     if settings.controls:
         checks = Examining(sample, settings.theory_states)
-        orders.append(Order(records.THEORY, "theory and controls", checks, settings.episodes))
+        orders.append(
+            Order(records.THEORY, "theory and controls", checks, settings.sampled_episodes)
+        )
         if not subject.own_network:
             notes.append(
                 "The untrained control is this network with each kernel's entries shuffled."
@@ -78,7 +83,8 @@ def plan_evaluation(experiment: Experiment, subject: Subject, store: Store) -> A
                 )
             units.append(replace(unit, is_shift=c.is_shift, example=example))
             title = f"{unit.label}, {mode.replace('_', ' ')}"
-            orders.append(Order(unit.trace, title, recipe, settings.episodes))
+            episodes = settings.episodes if mode == CLOSED_LOOP else settings.sampled_episodes
+            orders.append(Order(unit.trace, title, recipe, episodes))
         if example:
             orders.append(Order(example, "", Illustrating(sample, treatment), None))
 
@@ -117,9 +123,12 @@ def _varied(playing: Playing, **changes: Any) -> Playing:
     return dataclasses.replace(playing, episode=dataclasses.replace(playing.episode, **changes))
 
 
-def _sample(clean: Playing, episodes: int, count: int, store: Store) -> Sample:
+def _sample(clean: Playing, played: Order, count: int, store: Store) -> Sample:
+    """`played` has at least the clean episodes that are sampled."""
+
     def lengths() -> np.ndarray:
-        return store.load(CLEAN, receipt_for(provenance_of(clean, episodes)), Games).steps
+        receipt = receipt_for(provenance_of(played.recipe, played.episodes))
+        return store.load(played.trace, receipt, Games).steps
 
     return Sample(clean, count, lengths)
 
