@@ -5,7 +5,9 @@
 # On a GPU or TPU host, add ACCELERATOR=cuda12, cuda13 or tpu once.
 
 VERSION := $(shell cat .python-version)
-PYTHON ?= python$(VERSION)
+# The tested version, or else the newest on this machine.
+NAMES := python$(VERSION) $(shell seq -f python3.%g 30 -1 10) python3
+PYTHON ?= $(shell for name in $(NAMES); do $$name -c '' 2>/dev/null && echo $$name && break; done)
 VENV ?= .venv
 BENCHMARKS ?= gradients attacks worst_case defences play agents training robust monitoring features scores
 BIN := $(VENV)/bin
@@ -60,5 +62,5 @@ $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < tuple(map(int, "$(VERSION)".split("."))))' || { echo 'Python $(VERSION) is needed. Name it with PYTHON=.' >&2; exit 1; }
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < tuple(map(int, "$(VERSION)".split("."))))' || { echo 'Python $(VERSION) or later is needed. Name it with PYTHON=.' >&2; exit 1; }
 	@$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,5 @@
 """A user's own Flax or ONNX network beside a `Policy`, and gymnax beside a hand-written scan."""
 
-import contextlib
 import functools
 import tempfile
 from pathlib import Path
@@ -13,7 +12,8 @@ import numpy as np
 import onnx
 
 import dialac_jax as dx
-from benchmarks.common import alternating, played_states, print_machine, timed
+from benchmarks.common import alternating, played_states
+from benchmarks.figures import record
 from examples.minatar_flax import Network as MinAtarNetwork
 
 KEY = jax.random.key(0)
@@ -69,43 +69,21 @@ def onnx_policy(policy):
         return dx.load_policy(Path(folder, "nature.onnx"), policy.game, input_scale=1)
 
 
-@contextlib.contextmanager
-def counting_compilations():
-    events = []
-
-    def note(event, seconds, **details):
-        if event.endswith("backend_compile_duration"):
-            events.append(event)
-
-    jax.monitoring.register_event_duration_secs_listener(note)
-    yield events
-    jax.monitoring.unregister_event_duration_listener(note)
-
-
 def attacks():
     policy = dx.new_policy(KEY, dx.Architecture(head="plain"), actions=10, game="TimePilot")
     states = played_states(policy, 1024)
     imported = onnx_policy(policy)
     np.testing.assert_allclose(imported(states[0]), policy(states[0]), atol=1e-5)
-    print("Seconds for `dx.attacks.run` on the plain Nature network, with tracing:")
     for name, count in (("fgsm", 64), ("fgsm", 1024), ("pgd", 16), ("pgd", 256), ("nesterov", 32)):
         run = functools.partial(dx.attacks.run, ATTACKS[name], KEY, states=states[:count])
-        for kind, other in (("Flax", flax_agent(Nature(10))), ("ONNX", imported)):
-            ours, theirs = alternating(
-                functools.partial(run, policy), functools.partial(run, other)
-            )
-            times = f"Policy {ours:.3f}, {kind} {theirs:.3f}: {theirs / ours:.2f}"
-            print(f"  {name}, {count} states: {times}")
-    run = functools.partial(dx.attacks.run, ATTACKS["pgd"], KEY, states=states[:64])
-    for network in (Nature(10), Nature(10, layer_norm=True), Nature(10, "SAME")):
-        run(flax_agent(network))
-        retrained = flax_agent(network, seed=1)
-        with counting_compilations() as compiled:
-            seconds, _ = timed(functools.partial(run, retrained))
-        print(
-            f"  pgd, {network.padding}, LayerNorm {network.layer_norm}: {64 / seconds:.0f} "
-            f"states a second. New weights compiled {len(compiled)} functions."
-        )
+        agents = policy, flax_agent(Nature(10)), imported
+        ours, flax, read = alternating(*(functools.partial(run, agent) for agent in agents))
+        yield {
+            "`dx.attacks.run`": f"`{name}`, {count:,} states",
+            "`Policy`": 1000 * ours,
+            "Flax, over that": flax / ours,
+            "ONNX, over that": read / ours,
+        }
 
 
 def by_hand(network, env, env_params, episodes, steps):
@@ -137,7 +115,6 @@ def rollouts():
     network = MinAtarNetwork(env.num_actions)
     params = network.init(KEY, jnp.zeros(env.obs_shape))
     agent = dx.Agent(network.apply, params)
-    print("Seconds for a rollout of Freeway-MinAtar with `probe`:")
     for episodes, steps in ((8, 200), (8, 2500), (64, 1000), (1024, 200)):
         rollout = functools.partial(
             dx.rollout, agent, (env, env_params), episodes=episodes, max_steps=steps
@@ -146,12 +123,14 @@ def rollouts():
         scan, ours = alternating(
             functools.partial(by_hand(network, env, env_params, episodes, steps), params), rollout
         )
-        print(
-            f"  {episodes} x {steps}: by hand {scan:.3f}, dx.rollout {ours:.3f}: {ours / scan:.2f}"
-        )
+        yield {
+            "episodes × steps": f"{episodes:,} × {steps:,}",
+            "by hand": 1000 * scan,
+            "`dx.rollout`": 1000 * ours,
+            "ratio": ours / scan,
+        }
 
 
 if __name__ == "__main__":
-    print_machine("flax", "gymnax")
-    attacks()
-    rollouts()
+    record("own agents", attacks(), "flax")
+    record("own environments", rollouts(), "flax", "gymnax")

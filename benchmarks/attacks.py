@@ -1,6 +1,6 @@
 """Our minimal attacks beside Foolbox's: the rate of iterations, and the time to the answer.
 
-python -m benchmarks.attacks [iterations] [carlini_wagner] [elastic_net] [minimal_l2]
+python -m benchmarks.attacks [iterations] [answers]
 """
 
 import sys
@@ -17,7 +17,6 @@ from benchmarks.common import (
     beside,
     nature_policy,
     played_states,
-    print_machine,
     rate,
     reference_policies,
     timed,
@@ -100,13 +99,8 @@ def quickest(function):
     return min(calls, key=lambda call: call[0])
 
 
-def answers(names):
+def answers():
     """Foolbox runs at the paper's settings, at the batch size where a short trial is fastest."""
-    print(
-        "| Policy | Attack | Seconds: ours (+ compiling) | Foolbox | Sooner | Flipped: ours, "
-        "Foolbox | Median distance: ours, Foolbox |"
-    )
-    print("|---|---|---|---|---|---|---|")
     rivals = (
         (dx.attacks.carlini_wagner, 2, foolbox.attacks.L2CarliniWagnerAttack, PAPER),
         (dx.attacks.elastic_net, 1, foolbox.attacks.EADAttack, PAPER),
@@ -116,8 +110,6 @@ def answers(names):
         states = played_states(policy, STATES)
         run, flips = foolbox_runner(policy, states)
         for make_ours, norm, make_theirs, settings in rivals:
-            if make_ours.__name__ not in names:
-                continue
             brief = make_theirs(steps=10, binary_search_steps=1) if settings else make_theirs()
             sizes = {min(size, STATES) for size in BATCH_SIZES}
             size = min(sizes, key=lambda size: timed(lambda: run(brief, size))[0])
@@ -129,19 +121,23 @@ def answers(names):
             for result, flipped in ((out.obs, out.flipped), (attacked.numpy(), flips(attacked))):
                 distances = np.linalg.norm((result - states).reshape(STATES, -1), norm, axis=1)
                 cells.append((flipped.sum(), np.median(np.where(flipped, distances, np.inf))))
-            print(
-                f"| {policy.game} | {make_ours.__name__} | {seconds:.2f} (+ "
-                f"{first - seconds:.1f}) | {their_seconds:.2f} "
-                f"| {their_seconds / seconds:.1f}× | {cells[0][0]}, "
-                f"{cells[1][0]} | {cells[0][1]:.4f}, {cells[1][1]:.4f} |",
-                flush=True,
-            )
+            (our_flips, our_distance), (their_flips, their_distance) = cells
+            yield {
+                "policy": policy.game,
+                "attack": f"`{make_ours.__name__}`",
+                "our seconds": seconds,
+                "with compiling": first,
+                "Foolbox's seconds": their_seconds,
+                "ratio": their_seconds / seconds,
+                "flips, ours and theirs": f"{our_flips} and {their_flips}",
+                "our median distance": our_distance,
+                "Foolbox's median": their_distance,
+            }
 
 
 if __name__ == "__main__":
-    print_machine("torch", "foolbox")
-    parts = sys.argv[1:] or ("iterations", "carlini_wagner", "elastic_net", "minimal_l2")
+    parts = sys.argv[1:] or ("iterations", "answers")
     if "iterations" in parts:
         record("iterations", iterations(), "torch", "foolbox", "pyautoattack")
-    if set(parts) - {"iterations"}:
-        answers(parts)
+    if "answers" in parts:
+        record("answers", answers(), "torch", "foolbox")

@@ -1,8 +1,6 @@
 """Timing, and PyTorch twins of our networks, so that both sides do the same arithmetic."""
 
-import importlib.metadata
 import os
-import platform
 import time
 from pathlib import Path
 
@@ -12,19 +10,8 @@ import numpy as np
 import dialac_jax as dx
 from dialac_jax.agent.pixels import from_uint8
 from dialac_jax.devices import full_precision, on_cpu
-from dialac_jax.host import usable_cores
 
 TORCH_DEVICE = "cpu" if on_cpu() else "cuda"
-
-
-def print_machine(*libraries):
-    versions = ", ".join(
-        f"{name} {importlib.metadata.version(name)}" for name in ("jax", *libraries)
-    )
-    print(
-        f"Python {platform.python_version()}, {versions}; {len(usable_cores())} cores, "
-        f"{jax.devices()[0].device_kind}"
-    )
 
 
 def timed(function):

@@ -2,7 +2,9 @@
 
     python -m benchmarks.device [PART ...]
 
-Each part is a process with a time limit of its own, and saves its figures as they come.
+Each part is a process, and saves its figures as they come. They share the time, since a limit for
+each would end them all while a GPU is still compiling. What was compiled is kept, so a second
+run gets further.
 """
 
 import os
@@ -10,30 +12,36 @@ import subprocess
 import sys
 import time
 
-# The module and its arguments, and its limit in seconds.
+SECONDS = 480
+# Each is a module with its arguments.
 PARTS = {
-    "agreement": (("agreement",), 70),
-    "job": (("main_job",), 170),
-    "probe": (("gradients",), 50),
-    "attacks": (("attacks", "iterations"), 60),
-    "play": (("play", "Seaquest"), 65),
-    "training": (("training",), 65),
+    "agreement": ("agreement",),
+    "probe": ("gradients",),
+    "training": ("training",),
+    "attacks": ("attacks", "iterations"),
+    "play": ("play", "Seaquest"),
+    "job": ("main_job",),
+}
+ENVIRONMENT = {
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # PyTorch needs room beside JAX.
+    "JAX_COMPILATION_CACHE_DIR": "runs/check-device",
 }
 
 
-def run_part(name):
-    arguments, limit = PARTS[name]
-    module, *options = arguments
-    # PyTorch and the main job need room beside this process's JAX.
-    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    command = "timeout", str(limit), sys.executable, "-m", f"benchmarks.{module}", *options
+def run_part(name, deadline):
     start = time.monotonic()
-    status = subprocess.run(command, env=environment).returncode
+    if start >= deadline:
+        print(f"No time is left. Run `python -m benchmarks.device {name}`.")
+        return False
+    module, *options = PARTS[name]
+    command = "timeout", f"{deadline - start:.3f}", sys.executable, "-m", f"benchmarks.{module}"
+    status = subprocess.run([*command, *options], env=os.environ | ENVIRONMENT).returncode
     outcome = {0: "passed", 124: "ran out of time"}.get(status, "failed")
     print(f"The part {name!r} {outcome} after {time.monotonic() - start:.0f} s.", flush=True)
     return status == 0
 
 
 if __name__ == "__main__":
-    passed = [run_part(name) for name in sys.argv[1:] or PARTS]
+    deadline = time.monotonic() + SECONDS
+    passed = [run_part(name, deadline) for name in sys.argv[1:] or PARTS]
     sys.exit(not all(passed))

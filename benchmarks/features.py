@@ -1,6 +1,6 @@
 """Seconds for each feature through the library and through the command, small and large.
 
-    python -m benchmarks.features [start rollout perturbations monitor imports report]
+    python -m benchmarks.features
 
 A library time is of a second call. A command is a whole process, with its compiled code cached.
 """
@@ -16,7 +16,8 @@ from pathlib import Path
 import jax
 
 import dialac_jax as dx
-from benchmarks.common import played_states, print_machine, timed
+from benchmarks.common import played_states, timed
+from benchmarks.figures import record
 from dialac_jax.detection.recording_files import open_recordings
 from dialac_jax.report.page import write_report
 from dialac_jax.stages.conditions import BUILT_IN
@@ -33,7 +34,7 @@ def command(*arguments):
     return seconds
 
 
-def record(episodes, steps, *flags):
+def recording(episodes, steps, *flags):
     out = tempfile.mkdtemp(dir=".")
     sizes = f"--episodes={episodes}", f"--max-steps={steps}", f"--seed={SEED}"
     return command("record", NAME, f"--out={out}", *sizes, *flags)
@@ -42,19 +43,22 @@ def record(episodes, steps, *flags):
 def row(title, library, run_command):
     first, second = timed(library)[0], timed(library)[0]
     cold, cached = run_command(), run_command()
-    print(f"| {title} | {second:.3g} | {first:.2g} | {cached:.1f} | {cold:.1f} |", flush=True)
+    times = {"library": second, "its first call": first, "command": cached, "its first run": cold}
+    return {"feature": title, **times}
 
 
 def start(policy):
-    print(f"| `dialac --help` | | | {command('--help'):.2f} | |")
-    row("Load a policy; `info`", lambda: dx.load_policy(GAME), lambda: command("info", NAME))
+    yield {"feature": "`dialac --help`", "command": command("--help")}
+    yield row("Load a policy; `info`", lambda: dx.load_policy(GAME), lambda: command("info", NAME))
 
 
 def rollout(policy):
     for episodes, steps in ((1, 100), (32, 500)):
         options = {"episodes": episodes, "max_steps": steps, "keep_obs": True, "measure": None}
         play = functools.partial(dx.rollout, policy, seed=SEED, **options)
-        row(f"Play {episodes} × {steps} steps; `record`", play, lambda: record(episodes, steps))
+        yield row(
+            f"Play {episodes} × {steps} steps; `record`", play, lambda: recording(episodes, steps)
+        )
 
 
 def perturbations(policy):
@@ -63,9 +67,9 @@ def perturbations(policy):
         made = BUILT_IN[name]()
         one = functools.partial(made, jax.random.key(0), policy, states[32])
         first, second = timed(one)[0], timed(one)[0]
-        print(f"| `{name}`, 1 state | {second:.3g} | {first:.2g} | | |")
+        yield {"feature": f"`{name}`, 1 state", "library": second, "its first call": first}
         many = functools.partial(dx.attacks.run, made, jax.random.key(0), policy, states)
-        row(f"`{name}`, 64 states", many, lambda: record(8, 8, f"--perturbation={name}"))
+        yield row(f"`{name}`, 64 states", many, lambda: recording(8, 8, f"--perturbation={name}"))
 
 
 def _in_memory(recording):
@@ -82,9 +86,11 @@ def monitor(policy):
             Path(out).unlink(missing_ok=True)
             return command("calibrate", NAME, "--clean", folder, f"--out={out}")
 
-        row(f"Calibrate, {count} × {steps}", lambda: dx.calibrate(policy, episodes), calibrate)
+        yield row(
+            f"Calibrate, {count} × {steps}", lambda: dx.calibrate(policy, episodes), calibrate
+        )
         made = dx.load_monitor(out)
-        row(
+        yield row(
             f"Check, {count} × {steps}",
             lambda: [dx.detect(made, policy, episode).alarm for episode in episodes],
             lambda: command("check", NAME, "--suspect", folder, f"--monitor={out}"),
@@ -100,7 +106,7 @@ def imports(policy):
     baselines_agent(GAME, buffer_size=10).save(f"{GAME}.zip")
     for game in ("CartPole", GAME):
         path, outs = Path(f"{game}.zip"), (f"--out={game}-{i}" for i in range(2))
-        row(
+        yield row(
             f"Import {path.stat().st_size / 1e6:.1f} MB from Stable-Baselines3",
             lambda: dx.load_policy(path, game),
             lambda: command("import", path, f"--game={game}", next(outs)),
@@ -109,18 +115,19 @@ def imports(policy):
 
 def report(policy):
     command("run", f"--game={GAME}", NAME, "--config=smoke", "--workdir=smoke")
-    row(
+    yield row(
         "Report, `smoke`",
         lambda: write_report("smoke"),
         lambda: command("report", "--workdir=smoke"),
     )
 
 
-if __name__ == "__main__":
-    print_machine()
-    print("| Seconds | Library | Its first call | Command | With nothing cached |")
-    parts = {f.__name__: f for f in (start, rollout, perturbations, monitor, imports, report)}
+def rows():
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(scratch, "cache"))
-        for name in sys.argv[1:] or parts:
-            parts[name](dx.load_policy(GAME))
+        for part in (rollout, start, perturbations, monitor, imports, report):
+            yield from part(dx.load_policy(GAME))
+
+
+if __name__ == "__main__":
+    record("features", rows(), "envpool")

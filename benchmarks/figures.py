@@ -15,7 +15,7 @@ import jax
 from dialac_jax.devices import on_cpu
 from dialac_jax.host import usable_cores
 
-FILE = Path(os.environ.get("BENCH_FIGURES") or Path(__file__).with_name("figures.json"))
+FILE = Path(os.environ.get("BENCH_FIGURES") or Path(__file__).with_name("figures.json")).resolve()
 
 
 def machine(*libraries):
@@ -30,6 +30,12 @@ def machine(*libraries):
 
 def stored():
     return json.loads(FILE.read_text()) if FILE.exists() else []
+
+
+def rows_so_far(table):
+    """What this device and Python have of it, for a benchmark that goes on where it stopped."""
+    wanted = _key({"table": table, **machine()})
+    return next((entry["rows"] for entry in stored() if _key(entry) == wanted), [])
 
 
 def record(table, rows, *libraries):

@@ -1,8 +1,8 @@
-"""Our `cpu` recipe after 5 minutes beside Stable-Baselines3's Zoo recipe after 20.
+"""Our `cpu` recipe after 5 minutes beside Stable-Baselines3's Zoo recipe after 40.
 
-    taskset -c 0 python -m benchmarks.learning RoadRunner Riverraid
+    taskset -c 0 python -m benchmarks.learning [GAME ...]
 
-It takes 26 minutes a game, so `make bench` leaves it out. The budget is processor time, which on
+It takes 47 minutes a game, so `make bench` leaves it out. The budget is processor time, which on
 one core is the time on the clock of a machine that does nothing else. Both recipes are cut short
 as they stand, with their schedules unchanged, and both agents play the same 30 games of ours.
 """
@@ -13,17 +13,18 @@ import time
 from pathlib import Path
 
 import dialac_jax as dx
-from benchmarks.common import print_machine
+from benchmarks.figures import record, rows_so_far
+from benchmarks.scores import score
 from benchmarks.training import baselines_agent
 from dialac_jax.agent.preprocessing import Preprocessing
-from dialac_jax.analysis.wording import points
 from dialac_jax.envs.resolve import find_game
 from dialac_jax.training.learner import new_learner
 from dialac_jax.training.loop import training_steps
 from dialac_jax.training.run import first_policy
 from dialac_jax.training.settings import SMALL_NETWORK
 
-OUR_SECONDS, THEIR_SECONDS, ZOO_STEPS = 300, 1200, 10_000_000
+OUR_SECONDS, THEIR_SECONDS, ZOO_STEPS = 300, 2400, 10_000_000
+UNTUNED_GAMES = ("Qbert", "MsPacman")
 
 
 def train_ours(name):
@@ -46,14 +47,19 @@ def train_theirs(name):
         return dx.load_policy(Path(folder, "agent.zip"), name), agent.num_timesteps
 
 
-def score(policy, **options):
-    return points(dx.mean_interval(dx.rollout(policy, episodes=30, measure=None, **options).scores))
+def rows(games):
+    yield from (row for row in rows_so_far("learning") if row["game"] not in games)
+    for game in games:
+        (ours, our_steps), (theirs, their_steps) = train_ours(game), train_theirs(game)
+        yield {
+            "game": game,
+            "ours, 5 minutes": score(ours),
+            "our steps": our_steps,
+            "Stable-Baselines3, 40 minutes": score(theirs),
+            "its steps": their_steps,
+            "random play": score(ours, epsilon=1.0),
+        }
 
 
 if __name__ == "__main__":
-    print_machine("torch", "stable-baselines3")
-    for game in sys.argv[1:] or ("RoadRunner", "Riverraid"):
-        for side, train in (("ours", train_ours), ("Stable-Baselines3", train_theirs)):
-            policy, steps = train(game)
-            print(f"{game}, {side}: {score(policy)} after {steps:,} steps", flush=True)
-        print(f"{game}, random play: {score(policy, epsilon=1.0)}", flush=True)
+    record("learning", rows(sys.argv[1:] or UNTUNED_GAMES), "torch", "stable-baselines3")

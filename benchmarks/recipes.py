@@ -2,13 +2,15 @@
 
     taskset -c 0 python -m benchmarks.recipes [GAME ...]
 
-It takes about 15 minutes a game, so `make bench` leaves it out. Scores are on validation seeds.
+It takes about 12 minutes a training, so `make bench` leaves it out, and it skips the games that
+figures.json has. Scores are on validation seeds.
 """
 
 import sys
 import tempfile
 
 import dialac_jax as dx
+from benchmarks.figures import record, rows_so_far
 from dialac_jax.analysis.wording import points
 
 STEPS, GAMES_PLAYED, GAME_STEPS = 300_000, 16, 5_000
@@ -56,9 +58,14 @@ def score(policy, **options):
     return points(dx.mean_interval(trace.scores))
 
 
+def rows(games):
+    yield from (done := rows_so_far("recipes"))
+    for game in games:
+        if all(row["game"] != game for row in done):
+            policies = {name: trained(game, recipe) for name, recipe in RECIPES.items()}
+            scores = {name: score(policy) for name, policy in policies.items()}
+            yield {"game": game, **scores, "random play": score(policies["near"], epsilon=1.0)}
+
+
 if __name__ == "__main__":
-    for game in sys.argv[1:] or GAMES:
-        for name, recipe in RECIPES.items():
-            policy = trained(game, recipe)
-            print(f"{game}, {name}: {score(policy)}", flush=True)
-        print(f"{game}, random play: {score(policy, epsilon=1.0)}", flush=True)
+    record("recipes", rows(sys.argv[1:] or GAMES), "envpool")

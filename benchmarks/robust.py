@@ -6,14 +6,15 @@ import jax
 import numpy as np
 
 import dialac_jax as dx
-from benchmarks.common import print_machine, rate
+from benchmarks.common import rate
+from benchmarks.figures import record
 from dialac_jax.training.learner import new_learner, update
 from dialac_jax.training.replay import Batch
 from dialac_jax.training.settings import SMALL_NETWORK
 
 RECIPES = {
-    "small network, batches of 256": (SMALL_NETWORK, dx.TrainSettings()),
-    "Nature network, batches of 32": (
+    "Small, batches of 256": (SMALL_NETWORK, dx.TrainSettings()),
+    "Nature, batches of 32": (
         dx.Architecture(),
         dx.TrainSettings(batch_size=32, optimizer="adam"),
     ),
@@ -36,11 +37,15 @@ def seconds_an_update(architecture, settings):
     return 1 / rate(step, 1, seconds=1.5)
 
 
-if __name__ == "__main__":
-    print_machine()
+def rows():
     for name, (architecture, settings) in RECIPES.items():
         vanilla = seconds_an_update(architecture, settings)
-        print(f"{name}: vanilla {1000 * vanilla:.0f} ms")
+        row = {"network": name, "vanilla, ms": 1000 * vanilla}
         for solver in ("interval", "pgd", "crown_ibp"):
             robust = dataclasses.replace(settings, robust_weight=0.01, robust_solver=solver)
-            print(f"  {solver}: {seconds_an_update(architecture, robust) / vanilla:.2f} times")
+            row[f"`{solver}`"] = seconds_an_update(architecture, robust) / vanilla
+        yield row
+
+
+if __name__ == "__main__":
+    record("robust training", rows())

@@ -29,6 +29,7 @@ class BatchSizes(NamedTuple):
         acting: of those episodes' states. The last ones play on with the rest as padding.
         device_episodes: played at once in an environment that is a JAX function.
         replayed: samples in one piece of a training update, or None for the whole batch.
+        default_episodes: of each condition in the default experiment, so that they fill a batch.
     """
 
     states: int
@@ -38,6 +39,7 @@ class BatchSizes(NamedTuple):
     acting: int
     device_episodes: int
     replayed: int | None
+    default_episodes: int
 
 
 # Each keeps its activations in a core's cache.
@@ -49,6 +51,7 @@ _CPU = BatchSizes(
     acting=8,
     device_episodes=256,
     replayed=32,
+    default_episodes=8,
 )
 
 
@@ -73,4 +76,5 @@ def for_accelerator(memory: int | None, devices: int) -> BatchSizes:
         acting=min(256, states),
         device_episodes=4096,
         replayed=None,
+        default_episodes=24,
     )

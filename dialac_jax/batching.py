@@ -61,7 +61,7 @@ def map_rows(
         results.append(_map_batch(function, shared, *rows))
         if len(results) > 1:  # Fetch the previous batch while this one runs.
             results[-2] = jax.tree.map(np.asarray, results[-2])
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+    return take_rows(join_rows(results), slice(count))
 
 
 def first_state(states: Any) -> Any:
@@ -78,6 +78,11 @@ def row_type(array: Any) -> jax.ShapeDtypeStruct:
 
 def take_rows[T](tree: T, rows: Any) -> T:
     return jax.tree.map(lambda array: array[rows], tree)
+
+
+def join_rows[T](trees: Sequence[T]) -> T:
+    """Concatenates pytrees of one structure, on the host."""
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)
 
 
 def pad_rows(array: Any, size: int) -> Any:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ml_collections import ConfigDict
 
 from dialac_jax.agent.agent import AgentLike, declared
+from dialac_jax.analysis.answers import answers
 from dialac_jax.analysis.comparison import Names, comparison_rows
 from dialac_jax.analysis.study import Study, read_study
 from dialac_jax.analysis.tables import tables_of
@@ -75,7 +76,7 @@ def load_results(workdir: PathLike) -> Results:
     study = read_study(workdir)
     tables, page = tables_of(study), study.folder / REPORT_FILE
     episodes = frame(study.episodes).astype({"capped": "boolean"})
-    text = summary(study, tables)
+    text = summary(study, tables, answers(study))
     return Results(episodes, tables, page if page.exists() else None, text, study.folder, study)
 
 

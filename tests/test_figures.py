@@ -1,14 +1,27 @@
 """The docs' tables are those of benchmarks/figures.json, and its counts are joined rightly."""
 
+import ast
+from pathlib import Path
+
 import pytest
 
 from benchmarks import detection_tables, tables
 from benchmarks.figures import stored
 
+BENCHMARKS = sorted(Path(tables.__file__).parent.glob("*.py"))
+
 
 @pytest.mark.parametrize("page", sorted(tables.DOCS.glob("*.md")), ids=lambda page: page.name)
 def test_its_tables_are_current(page):
     assert tables.filled(page.read_text(), stored()) == page.read_text()
+
+
+@pytest.mark.parametrize("path", BENCHMARKS, ids=lambda path: path.name)
+def test_a_benchmark_imports_only_what_exists(path):
+    """Most cannot be imported here, since they need their peers."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("dialac_jax"):
+            exec(ast.unparse(node), {})
 
 
 def test_a_block_is_replaced_by_its_table():

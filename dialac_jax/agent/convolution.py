@@ -16,6 +16,7 @@ from dialac_jax.agent.program import Operation
 from dialac_jax.devices import on_cpu
 
 Pair = tuple[int, int]
+_LONG_RUN = 16
 
 # While an agent is being traced, convolutions stay plain, so that its program shows its layers
 # and is the same on every device. Unlike a global flag, this is part of the key of jit's cache.
@@ -83,7 +84,10 @@ def _fold(x: Array, blocks: list[int], strides: Pair) -> Array:
     edges = [(0, rows * down - height, 0), (0, columns * across - width, 0)]
     x = lax.pad(x, jnp.zeros((), x.dtype), edges + [(0, 0, 0)] * (x.ndim - 2))
     x = x.reshape(rows, down, columns, across * channels, *rest)
-    # Joining runs of pixels vectorises. The equivalent transpose moves one number at a time.
+    # A transpose compiles sooner, and merges with the one that put the channels last. But it moves
+    # one number at a time, where joining long runs of numbers vectorises.
+    if rest or channels < _LONG_RUN:
+        return x.swapaxes(1, 2).reshape(rows, columns, down * across * channels, *rest)
     return jnp.concatenate([run.squeeze(1) for run in jnp.split(x, down, axis=1)], axis=2)
 
 

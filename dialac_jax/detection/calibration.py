@@ -15,7 +15,7 @@ import numpy as np
 
 from dialac_jax.agent.agent import Agent, AgentLike, agent_for
 from dialac_jax.agent.spec import shape_of
-from dialac_jax.batching import map_states
+from dialac_jax.batching import join_rows, map_states
 from dialac_jax.detection.detector import Detector
 from dialac_jax.detection.monitor import (
     DETECTORS,
@@ -202,7 +202,7 @@ def summarise(outline: Monitor, chunks: Iterable[Steps]) -> Summary:
         if np.isposinf(followed.scores).any():
             raise DialacError(_NOT_FINITE)
         parts.append(followed.signals)
-    signals = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+    signals = join_rows(parts)
     assert state is not None
     return Summary(int(state.step), jax.tree.map(np.mean, signals), jax.tree.map(np.max, signals))
 

@@ -20,7 +20,7 @@ from jax.typing import ArrayLike
 from dialac_jax.agent.agent import Agent, AgentLike, as_agent, fingerprint
 from dialac_jax.agent.spec import ObsSpec, shape_of
 from dialac_jax.batch_sizes import batch_sizes
-from dialac_jax.batching import map_states, pad_rows, take_rows
+from dialac_jax.batching import join_rows, map_states, pad_rows, take_rows
 from dialac_jax.detection.baselines import BASELINES
 from dialac_jax.detection.detector import SLOW, Detector, Readings, Reference, Signals
 from dialac_jax.detection.policy_signals import POLICY_SIGNALS
@@ -224,11 +224,7 @@ def read_episode(monitor: Monitor, q_fn: AgentLike, episode: Any) -> Steps:
     agent = watched_agent(monitor, q_fn)
     if not (chunks := list(read_in_chunks(monitor, agent, as_recording(episode)))):
         raise DialacError("An episode must hold at least one step.")
-    return joined(*chunks)
-
-
-def joined(*parts: Steps) -> Steps:
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+    return join_rows(chunks)
 
 
 def steps_between[T](steps: T, start: int, stop: int) -> T:
@@ -319,7 +315,7 @@ def follow(
         state, followed = _follow(monitor, state, chunk, count - first)
         parts.append(followed)
     assert state is not None
-    return state, jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *parts)
+    return state, take_rows(join_rows(parts), slice(count))
 
 
 @jax.jit

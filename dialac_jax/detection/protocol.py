@@ -14,7 +14,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from dialac_jax.agent.agent import Agent
-from dialac_jax.batching import stack_padded
+from dialac_jax.batching import join_rows, stack_padded
 from dialac_jax.detection.calibration import (
     CLIP_STEPS,
     FITTING_STEPS,
@@ -34,7 +34,6 @@ from dialac_jax.detection.monitor import (
     Monitor,
     Steps,
     follow,
-    joined,
     read,
     steps_between,
 )
@@ -272,7 +271,7 @@ def _grafted(trunk: ReadGame, onset: int, branch: ReadGame) -> ReadGame:
     rewards = np.concatenate([trunk.rewards[:onset], branch.rewards])
     moves = moves_before(len(actions), actions, rewards)
     steps = {
-        name: joined(steps_between(trunk.steps[name], 0, onset), each)._replace(moves=moves)
+        name: join_rows([steps_between(trunk.steps[name], 0, onset), each])._replace(moves=moves)
         for name, each in branch.steps.items()
     }
     return ReadGame(steps, actions, rewards, onset)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
@@ -11,7 +10,7 @@ from jax.tree_util import Partial
 from dialac_jax.agent.agent import Agent
 from dialac_jax.attacks.driver import needs_slots, run_prepared
 from dialac_jax.batch_sizes import batch_sizes
-from dialac_jax.batching import map_rows, take_rows
+from dialac_jax.batching import join_rows, map_rows, take_rows
 from dialac_jax.keys import key_from_words
 from dialac_jax.perturbation import Perturbation, Perturbed, perturb, unperturbed
 from dialac_jax.play.episode import Cues
@@ -74,8 +73,7 @@ def act(
 
     decision = parts[0]
     if len(parts) > 1:
-        joined = jax.tree.map(lambda *x: np.concatenate(x), *parts)
-        decision = take_rows(joined, np.argsort(np.concatenate(order)))
+        decision = take_rows(join_rows(parts), np.argsort(np.concatenate(order)))
     if decision.has_nan.any():
         agent.spec.check(obs, batched=True)
     refuse_nan(decision.has_nan)

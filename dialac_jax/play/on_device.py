@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from dialac_jax.agent.agent import Agent
+from dialac_jax.batching import join_rows
 from dialac_jax.envs.gymnax import Dynamics, GymnaxEnv, JaxGame, new_games
 from dialac_jax.errors import DialacError
 from dialac_jax.keys import key_from_words
@@ -77,7 +78,7 @@ def play_wave(
         reported = behind
         if not live.any():
             break
-    leaves, tree = jax.tree.flatten(jax.tree.map(lambda *x: np.concatenate(x), *blocks))
+    leaves, tree = jax.tree.flatten(join_rows(blocks))
     capped = np.asarray(wave.capped)
     return [
         Played(

@@ -4,12 +4,11 @@ import itertools
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 
-import jax
 import numpy as np
 from jax.tree_util import Partial
 
 from dialac_jax.agent.agent import Agent
-from dialac_jax.batching import map_rows, take_rows
+from dialac_jax.batching import join_rows, map_rows, take_rows
 from dialac_jax.envs.interface import Environment
 from dialac_jax.play.acting import act, batch_size
 from dialac_jax.play.episode import Cues, Episode, Script
@@ -114,7 +113,7 @@ def _lane(
                 live, obs, held, timing = take_rows((live, obs, held, timing), ~ended)
             if not len(live):
                 break
-    owner, joined = np.concatenate(owners), jax.tree.map(lambda *x: np.concatenate(x), *moves)
+    owner, joined = np.concatenate(owners), join_rows(moves)
     played = []
     for i, episode in enumerate(script.episodes):
         frames = np.array(kept.pop(0), env.dtype if episode.is_clean else agent.dtype)

@@ -57,6 +57,7 @@ def write_report(workdir: PathLike) -> Report:
     study = read_study(workdir)
     with leased(study.folder):
         rows, page, origin = rows_by_table(study), _page(study), origin_of(study)
+        answered = answers(study)
         tables = _shown(rows, has_one_game=len(study.groups) == 1)
         figures = {chart.name: shown_figure(chart) for chart in page.charts}
         made = _files("tables", tables) | _files("figures", figures)
@@ -70,11 +71,12 @@ def write_report(workdir: PathLike) -> Report:
             tables=tables,
             figures=figures,
             origin=origin,
+            answers=answered,
             **_common(study),
             **page.content,
         )
         outputs.publish(study.folder, made)
-    return Report(study.folder / REPORT_FILE, summary(study, frames(rows)))
+    return Report(study.folder / REPORT_FILE, summary(study, frames(rows), answered))
 
 
 def templates() -> jinja2.Environment:
@@ -109,7 +111,6 @@ def _files(
 def _common(study: Study) -> dict[str, Any]:
     filmed = next(((group, found) for group in study.groups if (found := reels(group.first))), None)
     return {
-        "answers": answers(study),
         "impacts": [impact for group in study.subjects for impact in impacts(group)],
         "film": filmed and {"group": filmed[0], "reels": filmed[1], "data": player_data(filmed[1])},
     }

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from dialac_jax.analysis.answers import QUESTIONS, answers
+from dialac_jax.analysis.answers import QUESTIONS, Answers
 from dialac_jax.analysis.audit import cautions, is_audit, read_audit
 from dialac_jax.analysis.robustness import breaking_point, is_robustness, uncertifiable
 from dialac_jax.analysis.study import Study
@@ -21,14 +21,14 @@ _COMPARED = ["game", "first", "second", "mode", "step_limit", "paired"]
 _COMPARED += ["difference", "improvement", "first_iqm", "second_iqm"]
 
 
-def summary(study: Study, tables: Frames) -> str:
+def summary(study: Study, tables: Frames, answered: Answers) -> str:
     if is_audit(study):
         parts = _audit(study, tables)
     elif is_robustness(study):
         parts = [as_text(formatted(tables["robustness"])), ""]
         parts += [*(breaking_point(group).text for group in study.groups), *uncertifiable(study)]
     else:
-        parts = _study(study, tables)
+        parts = _study(study, tables, answered)
     return "\n".join([*parts, *study.warnings])
 
 
@@ -36,7 +36,7 @@ def comparison_text(table: "pd.DataFrame") -> str:
     return as_text(formatted(table, _COMPARED))
 
 
-def _study(study: Study, tables: Frames) -> list[str]:
+def _study(study: Study, tables: Frames, answered: Answers) -> list[str]:
     if study.is_one_run:
         evaluation = study.runs[0].evaluation
         lines = [f"{evaluation.game}, policy {evaluation.policy}", ""]
@@ -45,7 +45,7 @@ def _study(study: Study, tables: Frames) -> list[str]:
     else:
         shown = ["game", "score", "random_score", "published_score"]
         lines = [as_text(formatted(tables["agents"], shown)), ""]
-    for question, statements in zip(QUESTIONS, answers(study), strict=True):
+    for question, statements in zip(QUESTIONS, answered, strict=True):
         paragraphs = (
             textwrap.fill(said.text, _WIDTH, break_on_hyphens=False) for said in statements
         )

@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from dialac_jax import defences
 from dialac_jax.agent.agent import Agent, AgentLike, call
+from dialac_jax.batch_sizes import batch_sizes
 from dialac_jax.detection import DETECTORS
 from dialac_jax.envs.interface import Environment
 from dialac_jax.envs.resolve import EnvLike, as_env
@@ -22,6 +23,7 @@ from dialac_jax.references import as_reference
 from dialac_jax.results.manifest import MANIFEST
 from dialac_jax.results.records import CLOSED_LOOP, FROM_PYTHON, LastCommand
 from dialac_jax.results.request import Request, request_for
+from dialac_jax.results.settings import EvaluateSettings
 from dialac_jax.results.workdir import Workdir
 from dialac_jax.stages import train
 from dialac_jax.stages.config import Experiment, load_config, resolve
@@ -171,13 +173,22 @@ def _experiment(
     config: PathLike | ConfigDict | Json | None, overrides: Json, last: LastCommand, may_train: bool
 ) -> tuple[Experiment, Request | None]:
     names_game = "game" in overrides or "env" in overrides
+    goes_on = not config and not (names_game and may_train) and last.config
+    if not goes_on and config in (None, "default"):
+        overrides = _sample_for_this_device() | overrides
     request = request_for("run", config or "default", overrides)
-    if not config and not (names_game and may_train) and last.config:
+    if goes_on:
         config, asked = last.config, last.request
         request = asked and request_for("run", asked.experiment, asked.overrides | overrides)
     if not isinstance(config, ConfigDict | dict):
         config = load_config(str(config or "default"))
     return resolve(config, overrides), request
+
+
+def _sample_for_this_device() -> Json:
+    """As an override, so that the report's command gives the same sample on any device."""
+    episodes = batch_sizes().default_episodes
+    return {} if episodes == EvaluateSettings.episodes else {"evaluate.episodes": episodes}
 
 
 def _environment(experiment: Experiment, last: LastCommand, given: EnvLike | None) -> Environment:

@@ -219,8 +219,9 @@ def _skewed(values: np.ndarray, extremes: Range, weight: float) -> Estimate:
 
 def _dirichlet_quantile(values: np.ndarray, weights: np.ndarray, level: float) -> float:
     """Of a mean with Dirichlet weights, from the gamma curve with its first three moments."""
-    total, mean = weights.sum(), np.average(values, weights=weights)
-    second, third = (np.average((values - mean) ** power, weights=weights) for power in (2, 3))
+    total = weights.sum()
+    mean = (weights * values).sum() / total
+    second, third = ((weights * (values - mean) ** power).sum() / total for power in (2, 3))
     deviation = np.sqrt(second / (total + 1))
     if not deviation:
         return float(mean)

@@ -8,6 +8,7 @@ from dialac_jax.training.cost import PASSES_A_GRADIENT, Cost
 
 _USUAL_GAME_STEPS, _EARLY_STOP_STEPS = 1_500, 200
 _AUDIT_RUNS, _WORST_CASE_STEPS = 22, 30
+_FILM_PLAY_STEPS = 1_400
 
 
 def evaluation_cost(experiment: Experiment, env: Environment) -> Cost:
@@ -24,10 +25,11 @@ def evaluation_cost(experiment: Experiment, env: Environment) -> Cost:
     attacking = 0
     for c in experiment.conditions:
         played = e.episodes * c.step_limit(length)
-        steps += played * (CLOSED_LOOP in c.modes)
+        filmed = e.film_steps * (CLOSED_LOOP in c.modes)
+        steps += played * (CLOSED_LOOP in c.modes) + _FILM_PLAY_STEPS * bool(filmed)
         sampled = e.sampled_episodes * e.offline_states
         states = (played if mode == CLOSED_LOOP else sampled for mode in c.modes)
-        attacking += sum(states) * _gradients_a_state(c)
+        attacking += (sum(states) + filmed) * _gradients_a_state(c)
     return Cost(steps, (steps + attacking) * PASSES_A_GRADIENT)
 
 

@@ -71,7 +71,9 @@ def check_fits(env: Environment, settings: TrainSettings) -> None:
 def gather(frames: Array, slots: Array, obs_shape: tuple[int, ...]) -> Array:
     """A stack for each row of `slots`."""
     chex.assert_rank(slots, 2)
-    return frames.at[slots].get(mode="promise_in_bounds").reshape(len(slots), *obs_shape)
+    stacks = frames.at[slots].get(mode="promise_in_bounds")
+    # Fused with the network's first transpose, this would look up each pixel's slot anew.
+    return lax.optimization_barrier(stacks).reshape(len(slots), *obs_shape)
 
 
 @functools.partial(jax.jit, donate_argnums=0)

@@ -3,6 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dialac_jax as dx
+from dialac_jax.results.records import LastCommand
+from dialac_jax.stages import pipeline
 from dialac_jax.stages.conditions import condition
 from dialac_jax.stages.config import default_config, experiment_files, load_config, resolve
 from dialac_jax.stages.pipeline import run_stages
@@ -13,6 +15,23 @@ def test_each_experiment_file_resolves_and_its_record_resolves_the_same(name):
     experiment = resolve(load_config(name))
     assert resolve(experiment.config)[:7] == experiment[:7]
     assert experiment.asks_for_training == (name not in ("default", "study", "audit", "robustness"))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "config", "given", "episodes"),
+    [
+        ("cpu", None, {}, 8),
+        ("accelerator", None, {}, 24),
+        ("accelerator", "default", {"evaluate.episodes": 5}, 5),
+        ("accelerator", "smoke", {}, 8),
+    ],
+)
+def test_the_default_sample_grows_on_an_accelerator(monkeypatch, sizes, config, given, episodes):
+    monkeypatch.setenv("DIALAC_BATCH_SIZES", sizes)
+    overrides = {"game": "Pong"} | given
+    experiment, request = pipeline._experiment(config, overrides, LastCommand({}), may_train=True)
+    assert experiment.evaluate.episodes == episodes
+    assert request.overrides.get("evaluate.episodes", "8") == str(episodes)
 
 
 def test_a_nested_typo_fails_in_python_too(tmp_path):

@@ -5,13 +5,14 @@ import dataclasses
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from dialac_jax.agent.agent import Agent
 from dialac_jax.agent.pixels import to_uint8
+from dialac_jax.batching import map_states
 from dialac_jax.geometry.quantities import gradients, probe
 from dialac_jax.play.loop import play
 from dialac_jax.play.subject import Subject
+from dialac_jax.play.trace import Played
 from dialac_jax.results.traces import Film, Shots
 from dialac_jax.stages.evaluate.recipes import Advance, Computing, Sample
 from dialac_jax.stages.treatment import Treatment
@@ -30,7 +31,10 @@ class Filming(Computing):
 
     def compute(self, indices: range, advance: Advance) -> Film:
         subject, start = self.sample.subject, min(_LATEST_START, int(self.sample.lengths()[0]) // 2)
-        clean = dataclasses.replace(self.sample.clean.episode, max_steps=start + self.steps)
+        filmed = np.arange(start + self.steps) >= start
+        clean = dataclasses.replace(
+            self.sample.clean.episode, max_steps=len(filmed), keep_obs=filmed
+        )
         perturbed = dataclasses.replace(
             clean,
             start_step=start,
@@ -38,17 +42,18 @@ class Filming(Computing):
             share=self.share,
             threat=self.threat,
         )
-        shot = Partial(_shot, _shades(subject))
-        sides = [each.moves for each in play(subject.agent, subject.env, [clean, perturbed], shot)]
-        replay = dataclasses.replace(
-            clean, replay=sides[1].actions, max_steps=len(sides[1].actions)
-        )
-        (replayed,) = play(subject.agent, subject.env, [replay])
-        before, after = (
-            Shots(played=side.actions[start:], **{k: x[start:] for k, x in side.measured.items()})
-            for side in sides
-        )
-        return Film(np.array(start), before, after, replayed.moves.measured.action[start:])
+        # Measuring afterwards spares the opening, and one program then serves every film.
+        before, after = play(subject.agent, subject.env, [clean, perturbed], None)
+        actions = after.moves.actions
+        replay = dataclasses.replace(clean, replay=actions, max_steps=len(actions))
+        (replayed,) = play(subject.agent, subject.env, [replay], None)
+
+        def shots(side: Played) -> Shots:
+            frames, shades = subject.agent.spec.floats(side.obs), _shades(subject)
+            measured = map_states(_shot, subject.agent, frames, shared=(shades,))
+            return Shots(played=side.moves.actions[start:], **measured)
+
+        return Film(np.array(start), shots(before), shots(after), shots(replayed).action)
 
 
 def _shades(subject: Subject) -> np.ndarray:
@@ -61,7 +66,7 @@ def _shades(subject: Subject) -> np.ndarray:
     return np.linspace(1, 0.4, channels, dtype=np.float32)
 
 
-def _shot(shades: Array, agent: Agent, obs: Array) -> dict[str, Array]:
+def _shot(agent: Agent, shades: Array, obs: Array) -> dict[str, Array]:
     probed, planes = probe(agent, obs), agent.spec.planes
     saliency = jnp.abs(planes(gradients(agent, obs).loss)).sum(0)
     return {
