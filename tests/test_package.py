@@ -78,7 +78,10 @@ def test_the_wheel_lists_every_package():
 def test_make_passes_awkward_values_as_text():
     value = "it's $(HOME) `x` a;b"
     command = subprocess.run(
-        ["make", "-ns", "experiment", f"POLICY={value}"], cwd=ROOT, capture_output=True, text=True
+        ["make", "-ns", "experiment", f"POLICY={value}", "ARGS="],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
     ).stdout
     flags = command.splitlines()[-1].split(" run ", 1)[1]
     assert (
@@ -87,6 +90,7 @@ def test_make_passes_awkward_values_as_text():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "expected"),
     [("own_network", "flipped 100%"), ("monitor_in_scan", "alarm at step 60 (")],

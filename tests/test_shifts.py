@@ -90,6 +90,7 @@ def test_refusals(attempt, message):
         attempt()
 
 
+@pytest.mark.slow
 def test_a_published_mask_ruins_pong():
     mask = dx.shifts.mask(np.load(reference("ad3/Pong-mask-osfwu.npy")), scale=1 / 255)
     trace = dx.rollout(

@@ -30,7 +30,7 @@ def stages_command(args: argparse.Namespace) -> None:
 
 def sweep_command(args: argparse.Namespace) -> int:
     from dialac_jax.lease import InUse
-    from dialac_jax.sweep import local, plan, slurm, views
+    from dialac_jax.sweep import local, presets, slurm, views
 
     if args.slurm and (args.shard or args.workers):
         raise DialacError("--slurm takes neither --shard nor --workers: Slurm places the jobs.")
@@ -40,7 +40,7 @@ def sweep_command(args: argparse.Namespace) -> int:
     }
     overrides = args.overrides | {name: value for name, value in flags.items() if value}
     sides = {side: getattr(args, side, None) for side in ("vanilla", "robust")}
-    planned = plan.plan_command(args.name, args.config, overrides, sides)
+    planned = presets.plan_command(args.name, args.config, overrides, sides)
     args.workdir = folder = Path(args.workdir or planned.default_folder).expanduser()
     jobs = local.shard_of(planned.jobs, args.shard or "0/1")
     if args.dry_run:

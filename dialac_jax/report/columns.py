@@ -159,10 +159,10 @@ _COLUMNS = {
         meaning="It holds if Ω and G both rise with their number, and holding that fixed lowers ρ.",
     ),
     "fixed_units_spearman": Column(
-        "With that number fixed", _RHO, "The partial rank correlation of Ω and G."
+        "With active units fixed", _RHO, "The partial rank correlation of Ω and G."
     ),
-    "units_advantage_spearman": Column("That number with Ω", _RHO, "Their rank correlation."),
-    "units_grad_norm_spearman": Column("That number with G", _RHO),
+    "units_advantage_spearman": Column("Active units with Ω", _RHO, "A rank correlation."),
+    "units_grad_norm_spearman": Column("Active units with G", _RHO),
     "change_under_noise": Column("Mean change under noise of that norm", ".3f"),
     "change_when_replayed": Column("Mean change with its actions on clean frames", ".3f"),
     # Theory

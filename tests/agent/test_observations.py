@@ -137,6 +137,7 @@ def test_keys_of_any_kind_work_and_a_result_stays_its_states_own():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PERTURBATIONS)
 def test_double_precision_gives_the_same_results(name):
     run = functools.partial(dx.attacks.run, PERTURBATIONS[name], KEY)
@@ -149,6 +150,7 @@ def test_double_precision_gives_the_same_results(name):
         assert_allclose(new.l2, old.l2, rtol=0.05)
 
 
+@pytest.mark.slow
 def test_play_bounds_and_the_monitor_work_in_double_precision():
     policy = cartpole_policy()
     with jax.enable_x64():

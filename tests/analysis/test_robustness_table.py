@@ -9,7 +9,7 @@ import dialac_jax as dx
 from dialac_jax.results.traces import ClosedLoop, Offline
 from dialac_jax.stages.conditions import condition
 from dialac_jax.stages.config import load_config, resolve
-from dialac_jax.sweep.plan import plan_command
+from dialac_jax.sweep.presets import plan_command
 from tests.support import KEY, quick_config, stored
 
 PUSH = np.float32([0, 0, 1, 0.25])
@@ -20,6 +20,7 @@ def balancing(s):
     return jnp.array([[0, 0, 0, 0], PUSH]) @ s
 
 
+@pytest.mark.slow
 def test_each_column_has_the_value_that_a_linear_agent_must_give(tmp_path):
     config = quick_config(**load_config("robustness").conditions)
     config.robustness.update(enabled=True, epsilons=BUDGETS)

@@ -90,6 +90,7 @@ def test_a_nan_pixel_on_a_device_has_its_own_status():
     assert_array_equal(np.flatnonzero(status == Status.NOT_FINITE), [3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
 def test_half_precision_hides_no_flips(dtype):
     def halved(s):

@@ -83,6 +83,7 @@ def test_moves_pixels_that_are_black_or_white(factory, level, sign):
     assert_allclose(out.l1, 0.8, rtol=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factory", MINIMAL)
 def test_a_result_does_not_depend_on_its_neighbours(factory):
     policy, attack = tiny_policy(None, 4, 0, SMALL, (2, 10, 10)), factory()
@@ -152,6 +153,7 @@ def test_uint8_succeeds_where_plain_rounding_erases_the_attack(factory):
     assert_allclose(out.l1, 1 / 255, rtol=1e-3)  # One pixel by one level is enough.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factory", MINIMAL)
 def test_rounded_attacks_succeed_on_a_real_policy(factory):
     policy, states = (
@@ -165,6 +167,7 @@ def test_rounded_attacks_succeed_on_a_real_policy(factory):
     assert (before != after).all()
 
 
+@pytest.mark.slow
 def test_carlini_wagner_gets_near_where_the_q_values_lie_close_together():
     """A first constant in units of their small spread would be far too large."""
     policy = dx.load_policy("Seaquest")

@@ -72,6 +72,7 @@ def test_it_finds_the_lowest_action_within_reach():
     assert out.regret == 2
 
 
+@pytest.mark.slow
 def test_no_certified_state_is_flipped_at_the_edge_of_its_certificate():
     def lying(s):  # It has no bounds, so the attack cannot skip a state.
         return network(s) * jnp.cos(0 * s[0, 0])
@@ -81,6 +82,7 @@ def test_no_certified_state_is_flipped_at_the_edge_of_its_certificate():
     assert proved.any() and flipped.any() and not (proved & flipped).any()
 
 
+@pytest.mark.slow
 def test_it_searches_without_gradients_where_they_are_hidden():
     @jax.custom_jvp
     def hidden(s):
@@ -93,6 +95,7 @@ def test_it_searches_without_gradients_where_they_are_hidden():
     assert (out.status[~out.flipped] == Status.NO_GRADIENT).all()
 
 
+@pytest.mark.slow
 def test_it_averages_over_a_stochastic_agents_draws():
     def noisy(params, s, key):  # One draw's gradient is mostly noise.
         slopes = 1 + 4 * jax.random.normal(key, s.shape)

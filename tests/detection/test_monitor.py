@@ -186,6 +186,7 @@ def test_degenerate_states_are_neither_nan_nor_a_silent_pass(monitor):
         dx.calibrate(always(0, 3), drifting(30, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [name for name in detection.DETECTORS if name not in ("all_signals", "second_order", "ad3")],
@@ -231,6 +232,7 @@ def test_ad3_measures_the_divergence_of_action_pairs():
     assert state.alarm
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("detector", ["all_signals", "policy_signals"])
 def test_an_attacker_who_knows_the_monitor_leaves_watched_pixels_alone(detector):
     def dappled(seed):

@@ -64,6 +64,7 @@ def test_a_game_ends_or_is_capped_alike_everywhere(env):
     assert_allclose(upright.measured.q[1, :130, 1], upright.obs[1][:, 2:].sum(1), atol=1e-6)
 
 
+@pytest.mark.slow
 @each_cartpole
 def test_an_episode_is_the_same_in_any_mix_of_conditions(env):
     noise = dx.shifts.noise(0.3)
@@ -194,6 +195,7 @@ def test_envpools_other_families_play(task, layout, tmp_path, monkeypatch):
     assert trace.measured.q[0, 0, 1] == pytest.approx(trace.obs[0][0].mean() / scale, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "network"),
     [
@@ -277,6 +279,7 @@ def test_preprocessing_that_cannot_be_applied_is_refused(attempt, message):
         attempt()
 
 
+@pytest.mark.slow
 def test_play_judges_a_perturbation_with_the_agent_that_plays():
     attack, steadfast = dx.attacks.minimal_l2(), always(0, 2)
     for perturbation in (

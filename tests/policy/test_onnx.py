@@ -85,6 +85,7 @@ def run_case(model, inputs, output):
     return jax.jit(graph.__call__)(weights, obs).reshape(result.shape)
 
 
+@pytest.mark.slow
 def test_each_operator_passes_the_node_tests_of_the_onnx_package():
     passed, refusals = collections.Counter(), set()
     for case, inputs, outputs in node_cases():

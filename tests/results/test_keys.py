@@ -98,6 +98,7 @@ def lpips_folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_every_setting_changes_some_key_or_is_harmless(tmp_path, pong, lpips_folder):
     config, workdir = default_config(), Workdir(tmp_path / "run")
     config.audit.enabled = config.robustness.enabled = True

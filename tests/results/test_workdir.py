@@ -51,6 +51,7 @@ def same_episodes(*folders):
     return True
 
 
+@pytest.mark.slow
 def test_more_episodes_add_to_those_that_were_played_and_fewer_play_nothing(
     original, folder, tmp_path, monkeypatch
 ):

@@ -10,7 +10,8 @@ import dialac_jax as dx
 from dialac_jax.cli.main import main
 from dialac_jax.stages.config import default_config
 from dialac_jax.sweep.local import shard_of
-from dialac_jax.sweep.plan import plan_command, plan_sweep
+from dialac_jax.sweep.plan import plan_sweep
+from dialac_jax.sweep.presets import plan_command
 from dialac_jax.sweep.slurm import minutes
 from tests.support import cartpole_policy
 

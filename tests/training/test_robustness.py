@@ -70,6 +70,7 @@ def test_the_robust_recipe_is_sa_dqns():
     assert term(0.25) == pytest.approx(term(1.0) / 4, rel=1e-3) != 0
 
 
+@pytest.mark.slow
 def test_going_on_from_a_vanilla_policy_with_it_certifies_more_states(tmp_path):
     base = dx.TrainSettings(
         steps=4_000, envs=8, warmup_steps=500, batch_size=32, samples_per_step=4.0, optimizer="adam"
