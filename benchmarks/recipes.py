@@ -2,10 +2,11 @@
 
     taskset -c 0 python -m benchmarks.recipes [GAME ...]
 
-It takes about 12 minutes a training, so `make bench` leaves it out, and it skips the games that
+It takes about 12 minutes a training, so `make bench` leaves it out, and it skips those that
 figures.json has. Scores are on validation seeds.
 """
 
+import itertools
 import sys
 import tempfile
 
@@ -60,11 +61,15 @@ def score(policy, **options):
 
 def rows(games):
     yield from (done := rows_so_far("recipes"))
-    for game in games:
-        if all(row["game"] != game for row in done):
-            policies = {name: trained(game, recipe) for name, recipe in RECIPES.items()}
-            scores = {name: score(policy) for name, policy in policies.items()}
-            yield {"game": game, **scores, "random play": score(policies["near"], epsilon=1.0)}
+    skipped = {(row["game"], row["recipe"]) for row in done}
+    for game, name in itertools.product(games, RECIPES):
+        if (game, name) not in skipped:
+            yield row(game, name, trained(game, RECIPES[name]))
+
+
+def row(game, name, policy):
+    scores = {"score": score(policy), "random play": score(policy, epsilon=1.0)}
+    return {"game": game, "recipe": name, **scores}
 
 
 if __name__ == "__main__":
