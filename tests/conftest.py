@@ -1,8 +1,10 @@
+import gc
 import os
 from pathlib import Path
 
 import hypothesis
 import jax
+import pytest
 
 # Its first import closes all log handlers. Under `capsys`, absl's would close pytest's own stream.
 import submitit  # noqa: F401
@@ -21,3 +23,13 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+MEMORY_MAPS, MOST_MAPS = Path("/proc/self/maps"), 35_000
+
+
+@pytest.fixture(autouse=True)
+def room_to_compile():
+    """Each kernel takes memory maps, and XLA aborts when a process has used Linux's 65,530."""
+    if MEMORY_MAPS.exists() and MEMORY_MAPS.read_bytes().count(b"\n") > MOST_MAPS:
+        jax.clear_caches()
+        gc.collect()
