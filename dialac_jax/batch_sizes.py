@@ -46,7 +46,7 @@ class BatchSizes(NamedTuple):
 _CPU = BatchSizes(
     states=32,
     attacked=16,
-    fewest_attacked=2,
+    fewest_attacked=4,
     episodes=32,
     acting=8,
     device_episodes=256,
