@@ -38,7 +38,7 @@ def theory_rows(trace: Examined) -> list[TheoryRow]:
     for factor, grad_norm in trace.rescaled.items():
         variants[f"times_{factor}_spearman"] = own._replace(grad_norm=grad_norm)
     columns = {name: rank_correlations(pairs).tolist() for name, pairs in variants.items()}
-    columns |= _beside_active_units(trace)
+    columns |= _beside_active_units(trace, np.array(columns["spearman"]))
     rows = []
     for i in range(len(trace.steps)):
         untrained = {f"untrained_{name}": x for name, x in gap_cells(trace.untrained, i).items()}
@@ -48,7 +48,7 @@ def theory_rows(trace: Examined) -> list[TheoryRow]:
     return rows
 
 
-def _beside_active_units(trace: Examined) -> Json:
+def _beside_active_units(trace: Examined, rho: np.ndarray) -> Json:
     """How Ω and G each rank with the number of active units, and their partial ρ given it."""
     if trace.active_units is None:
         return {}
@@ -56,9 +56,8 @@ def _beside_active_units(trace: Examined) -> Json:
     with_omega = rank_correlations(own._replace(grad_norm=trace.active_units))
     with_g = rank_correlations(own._replace(advantage=trace.active_units))
     unexplained = np.sqrt((1 - with_omega**2) * (1 - with_g**2))
-    partial = (rank_correlations(own) - with_omega * with_g) / np.where(
-        unexplained > _NOTHING_LEFT, unexplained, np.nan
-    )
+    unexplained = np.where(unexplained > _NOTHING_LEFT, unexplained, np.nan)
+    partial = (rho - with_omega * with_g) / unexplained
     return {
         "units_advantage_spearman": with_omega.tolist(),
         "units_grad_norm_spearman": with_g.tolist(),

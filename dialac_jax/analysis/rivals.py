@@ -87,10 +87,11 @@ def better_correlates_more(study: Study, group: Group) -> Finding:
         f"Over the checkpoints of {counted(link.episodes, 'training')}, the mean rank correlation "
         f"of ρ and the score is {link:.2f}."
     )
-    verdict = above(link) if link.episodes >= FEWEST_SEEDS else INCONCLUSIVE
-    is_too_few = link.episodes < FEWEST_SEEDS
-    remedy = _TRAIN_BOTH if is_too_few else Remedy("More training seeds would narrow this.")
-    return Finding(verdict, evidence, remedy if verdict == INCONCLUSIVE else None)
+    if link.episodes < FEWEST_SEEDS:
+        return Finding(INCONCLUSIVE, evidence, _TRAIN_BOTH)
+    if above(link) == INCONCLUSIVE:
+        return Finding(INCONCLUSIVE, evidence, Remedy("More training seeds would narrow this."))
+    return Finding(above(link), evidence)
 
 
 def along_training(histories: list[list[Json]]) -> Estimate:
