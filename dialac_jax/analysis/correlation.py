@@ -7,7 +7,7 @@ import numpy as np
 from dialac_jax.analysis import published
 from dialac_jax.analysis.published import DUEL, PRIOR
 from dialac_jax.analysis.remedies import Remedy, growth_to_settle, larger_sample
-from dialac_jax.analysis.rivals import along_training
+from dialac_jax.analysis.rivals import along_trainings_of
 from dialac_jax.analysis.study import Group, Study
 from dialac_jax.detection import Series
 from dialac_jax.results.records import CLOSED_LOOP, OFFLINE, Unit
@@ -131,11 +131,10 @@ def offline_rows(run: Run) -> list[Row]:
     ]
 
 
-def control_row(group: Group) -> Row:
+def control_row(study: Study, group: Group) -> Row:
     names = "spearman", *(f"{control}_spearman" for control in _CONTROLS)
-    along = along_training([run.history for run in group.runs])
     cells = {name: group.theory(name) for name in names}
-    return {"game": group.name, **cells, "along_training": along}
+    return {"game": group.name, **cells, "along_training": along_trainings_of(study, group.game)}
 
 
 def noise_control_rows(group: Group) -> list[Row]:

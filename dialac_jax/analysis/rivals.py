@@ -67,20 +67,20 @@ def _nearest(study: Study, group: Group, algorithm: str, steps: int | None = Non
     """The game's group of that algorithm that shares the most swept settings with this one.
 
     One that was trained for `steps` comes first, since only equal budgets compare algorithms.
+    Among equals, it is the one with the most training seeds.
     """
-    own = set(group.label.split(", "))
+    own = set(group.label.split(", ")) - {""}
     fitting = (g for g in study.groups if (g.game, g.algorithm) == (group.game, algorithm))
 
     def closeness(other: Group) -> tuple[bool, int, int]:
         is_as_long = trained_steps(other.first.history) == steps
-        return is_as_long, len(other.policies.runs), len(own & set(other.label.split(", ")))
+        return is_as_long, len(own & set(other.label.split(", "))), len(other.policies.runs)
 
     return max(fitting, key=closeness, default=None)
 
 
 def better_correlates_more(study: Study, group: Group) -> Finding:
-    histories = [run.history for run in study.runs if run.evaluation.game == group.game]
-    link = along_training(histories)
+    link = along_trainings_of(study, group.game)
     if not link.episodes:
         return Finding(NOT_TESTED, "No training left enough checkpoints.", _TRAIN_BOTH)
     evidence = (
@@ -92,6 +92,10 @@ def better_correlates_more(study: Study, group: Group) -> Finding:
     if above(link) == INCONCLUSIVE:
         return Finding(INCONCLUSIVE, evidence, Remedy("More training seeds would narrow this."))
     return Finding(above(link), evidence)
+
+
+def along_trainings_of(study: Study, game: str) -> Estimate:
+    return along_training([run.history for run in study.runs if run.evaluation.game == game])
 
 
 def along_training(histories: list[list[Json]]) -> Estimate:

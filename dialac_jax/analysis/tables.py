@@ -69,7 +69,7 @@ def _study_tables(study: Study) -> dict[str, list[Row]]:
         "theory": list(map(convexity.theory_summary, examined)),
         "convexity": _all(examined, convexity.clean_rows),
         "convexity_perturbed": _all(examined, convexity.perturbed_rows),
-        "controls": list(map(correlation.control_row, examined)),
+        "controls": [correlation.control_row(study, group) for group in examined],
         "noise_control": _all(examined, correlation.noise_control_rows),
         "replay_control": _all(examined, correlation.replay_control_rows),
     }

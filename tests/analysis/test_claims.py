@@ -68,6 +68,20 @@ def test_claim_2_needs_three_training_seeds_a_side():
     assert verdict(2, side(0.8, False), side(0.2, True, (0, 1, 1))) == "inconclusive"
 
 
+def test_claim_2_pairs_like_settings_and_then_takes_the_most_seeds():
+    def side(label, rho, prior, seeds=3):
+        runs = [clean_at(rho + d / 100, prior=prior, digest=d) for d in range(seeds)]
+        return group(*runs)._replace(label=label)
+
+    def evidence(*groups):
+        return claim(2).judge(study(*groups), groups[0]).evidence
+
+    like, unlike = side("prior, lr=1", 0.5, True, seeds=2), side("prior, lr=2", 0.1, True)
+    assert "and Prior has 2" in evidence(side("duel, lr=1", 0.8, False), unlike, like)
+    main, rival = side("", 0.8, False, seeds=1), side("duel", 0.8, False)
+    assert "Duel has 3 training seeds" in evidence(main, rival, side("prior", 0.1, True))
+
+
 def trained_along(*rhos, score=0, **options):
     made = clean_at(0.5, **options)
     made.history[0]["curve"] = [{"score": score + i, "spearman": x} for i, x in enumerate(rhos)]

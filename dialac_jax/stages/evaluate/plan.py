@@ -44,14 +44,16 @@ def plan_evaluation(experiment: Experiment, subject: Subject, store: Store) -> A
     usual = Episode(seed=experiment.seed, max_steps=limit, epsilon=settings.epsilon)
     clean = Playing(subject, usual)
     calibration = _varied(clean, purpose="calibration")
+    sampled = Order(CLEAN, CLEAN, clean, settings.episodes)
     orders = [
         Order(records.CALIBRATION, "calibration", calibration, settings.calibration_episodes),
-        Order(CLEAN, CLEAN, clean, settings.episodes),
+        sampled,
     ]
     if settings.sampled_episodes > settings.episodes:
         unmeasured = dataclasses.replace(clean, measure=None)
-        orders.append(Order(records.SAMPLED, "sampled", unmeasured, settings.sampled_episodes))
-    sample = _sample(clean, orders[-1], settings.offline_states, store)
+        sampled = Order(records.SAMPLED, "sampled", unmeasured, settings.sampled_episodes)
+        orders.append(sampled)
+    sample = _sample(clean, sampled, settings.offline_states, store)
     if settings.controls:
         checks = Examining(sample, settings.theory_states)
         orders.append(
