@@ -10,6 +10,7 @@ from jax.tree_util import Partial
 from dialac_jax.agent.agent import Agent
 from dialac_jax.batching import join_rows, map_rows, take_rows
 from dialac_jax.envs.interface import Environment
+from dialac_jax.host import usable_cores
 from dialac_jax.play.acting import act, batch_size
 from dialac_jax.play.episode import Cues, Episode, Script
 from dialac_jax.play.step import View
@@ -32,7 +33,8 @@ def play_wave(
     view_of, size = np.empty(len(episodes), int), len(episodes)
     for number, view in enumerate(views):
         view_of[view.rows] = number
-    if env.runs_in_background:  # Two lanes, of whole batches.
+    # Two lanes, of whole batches. On one core nothing overlaps, and each would pad its last batch.
+    if env.runs_in_background and len(usable_cores()) > 1:
         size = math.ceil(size / batch_size(views) / 2) * batch_size(views)
     lanes = []
     for first in range(0, len(episodes), size):
