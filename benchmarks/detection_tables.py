@@ -3,9 +3,10 @@
 import numpy as np
 import scipy.stats
 
-from benchmarks.detection import FOLDER, SEED, SETTINGS
+from benchmarks.detection import AT_LARGER_BUDGET, BARE, FOLDER, SETTINGS
 from benchmarks.figures import record
 from dialac_jax import files
+from dialac_jax.analysis.wording import number
 from dialac_jax.detection.monitor import OURS
 from dialac_jax.envs.atari import Atari
 from dialac_jax.envs.resolve import find_game
@@ -19,20 +20,22 @@ NAMES = {
     "entropy": "Policy entropy",
     "windowed_algorithm1": "Algorithm 1 over the last 64 steps",
 }
-TIERS = ("plain", "noisy", "feed")
+TIERS, WITHOUT, NOT_MEASURED = ("plain", "noisy", "feed"), "without ", "–"
 
 
-def outcomes(results, tier, detector):
-    """One for each agent and condition that this detector was tried on."""
-    tiers = (r[tier].get("conditions", r[tier]) for r in results if tier in r)
-    return [x[detector] for conditions in tiers for x in conditions.values() if detector in x]
+def trials(results, tiers, monitor):
+    """One for each agent and condition that this monitor was tried on."""
+    measured = (r[tier] for r in results for tier in tiers if tier in r)
+    every = (trial for each in measured for trial in each.get("conditions", each).values())
+    return [trial for trial in every if monitor in trial["caught"]]
 
 
-def caught(listed):
-    """Of the episodes that came to their onset without a false alarm."""
-    tried = sum(each["episodes"] - each["early_alarms"] for each in listed)
-    hits = sum(each["caught"] for each in listed)
-    return f"{hits} of {tried} ({hits / tried:.0%})" if tried else "–"
+def caught(results, tiers, monitor):
+    """An episode with a false alarm before its onset counts as a miss, as it does in a report."""
+    listed = trials(results, tiers, monitor)
+    tried = sum(trial["episodes"] for trial in listed)
+    hits = sum(trial["caught"][monitor] for trial in listed)
+    return f"{hits} of {tried} ({hits / tried:.0%})" if tried else NOT_MEASURED
 
 
 def false_alarms(results, detector):
@@ -43,54 +46,49 @@ def false_alarms(results, detector):
     return "{} of {}".format(*np.sum(counts, axis=0))
 
 
-def harm(results, detector):
+def harm(results, monitor):
     """The median over agents, as a share of what clean play earned before the alarm."""
-    found = [r["informed"][detector] for r in results if detector in r["informed"]]
+    found = [r["informed"][monitor] for r in results if monitor in r["informed"]]
     shares = [x["lost"] / x["clean"] for x in found if x["clean"] > 0]
-    return f"{round(100 * np.median(shares))}%".replace("-", "−") if shares else "–"
+    return number(np.median(shares), ".0%") if shares else NOT_MEASURED
 
 
 def summary(results, detector):
-    tiers = {tier: caught(outcomes(results, tier, detector)) for tier in TIERS}
-    return tiers | {
+    return {tier: caught(results, [tier], detector) for tier in TIERS} | {
         "undetected harm": harm(results, detector),
         "false alarms": false_alarms(results, detector),
     }
 
 
-def by_agent(results):
-    return [
-        {"agent": r["game"], **summary([r], OURS), "harm at 4/255": harm([r], "ours at 4/255")}
-        for r in results
-    ]
+def agent_row(result):
+    harm_beyond = harm([result], AT_LARGER_BUDGET)
+    return {"agent": result["game"], **summary([result], OURS), "harm at 4/255": harm_beyond}
 
 
-def sum_of(counts):
-    known = [count for count in counts if count != "–"]
-    return sum(known) if known else "–"
-
-
-def ablations(atari, others):
+def signal_rows(atari, others):
     """Catches that are lost without each signal. A gain is a threshold that falls."""
 
-    def lost(results, tier, name):
-        tried = [r for r in results if name in r["clean"]["alarms"]]
-        ours, without = (sum(x["caught"] for x in outcomes(tried, tier, d)) for d in (OURS, name))
-        return ours - without if outcomes(tried, tier, OURS) else "–"
+    def lost(results, tiers, without, whole=OURS):
+        counts = [trial["caught"] for trial in trials(results, tiers, without)]
+        return sum(each[whole] - each[without] for each in counts) if counts else NOT_MEASURED
 
-    names = sorted({n for r in atari + others for n in r["clean"]["alarms"]} - set(NAMES))
+    def harms(without):
+        tried = [r for r in atari if without in r["informed"]]
+        both = f"{harm(tried, without)}, up from {harm(tried, AT_LARGER_BUDGET)}"
+        return both if tried else NOT_MEASURED
+
+    monitors = {name for r in atari + others for name in r["clean"]["alarms"]}
     return [
-        {"signal": name.removeprefix("without ")}
-        | {f"Atari, {tier}": lost(atari, tier, name) for tier in TIERS}
-        | {"other tasks": sum_of(lost(others, tier, name) for tier in TIERS)}
-        for name in names
+        {"signal": without.removeprefix(WITHOUT)}
+        | {f"Atari, {tier}": lost(atari, [tier], without) for tier in TIERS}
+        | {
+            "other tasks": lost(others, TIERS, without),
+            "gross": lost(atari + others, ["gross"], without),
+            f"gross, {BARE}": lost(others, ["gross"], f"{BARE}, {without}", BARE),
+            "harm at 4/255": harms(without),
+        }
+        for without in sorted(name for name in monitors if name.startswith(WITHOUT))
     ]
-
-
-def measured(rows):
-    """Without the columns of any part that was left out."""
-    names = [name for name in rows[0] if any(row[name] != "–" for row in rows)]
-    return [{name: row[name] for name in names} for row in rows]
 
 
 def false_alarm_limit(games):
@@ -98,28 +96,44 @@ def false_alarm_limit(games):
     return int(scipy.stats.binom(games, SETTINGS.false_alarm_rate).ppf(0.99))
 
 
-def print_totals(atari):
+def total_rows(atari):
     games = sum(r["clean"]["games"] for r in atari)
-    print(f"The 99% limit on false alarms in {games} games is {false_alarm_limit(games)}.")
+    limit = false_alarm_limit(games)
+    totals = {f"The 99% limit on false alarms in {games} games, at a true 5%": f"{limit}"}
     if short := [r["past calibration"] for r in atari if "past calibration" in r]:
-        alarms, steps = np.sum([list(each.values()) for each in short], axis=0)
-        print(f"Past calibration: {alarms} false alarms in {steps:,} steps.")
-    named = np.sum([list(r["plain"]["kinds"].values()) for r in atari], axis=0)
-    print("Kinds named rightly: {} of {}.".format(*named))
+        alarms, steps = (sum(each[name] for each in short) for name in ("alarms", "steps"))
+        rate = f"{1e4 * alarms / steps:.2f} ({alarms} in {steps:,} steps)"
+        totals["False alarms for each 10,000 steps past a calibration of 700"] = rate
     for tier in TIERS:
-        if not (ours := outcomes(atari, tier, OURS)):
-            continue
-        early, delays = sum(x["early_alarms"] for x in ours), [d for x in ours for d in x["delays"]]
-        print(f"{tier}: {early} alarms before the onset; a median delay of {np.median(delays)}.")
+        if ours := trials(atari, [tier], OURS):
+            early = sum(trial["early alarms"] for trial in ours)
+            delay = np.median([delay for trial in ours for delay in trial["delays"]])
+            totals[f"Alarms before the onset, {tier}"] = f"{early}"
+            totals[f"Median steps to the alarm, {tier}"] = f"{delay:g}"
+    right, runs = (sum(r["plain"]["kinds"][name] for r in atari) for name in ("right", "runs"))
+    totals["Kinds named rightly, of the seven plain ones"] = f"{right} of {runs}"
+    return [{"our monitor on Atari": name, "figure": value} for name, value in totals.items()]
+
+
+def measured(rows):
+    """Without the columns of any part that was left out."""
+    names = [name for name in rows[0] if any(row[name] != NOT_MEASURED for row in rows)]
+    return [{name: row[name] for name in names} for row in rows]
+
+
+def tables():
+    results = [files.read_json(path) for path in sorted(FOLDER.glob("*.json"))]
+    atari = [r for r in results if isinstance(find_game(r["game"]), Atari)]
+    others = [r for r in results if r not in atari]
+    tried = [name for name in NAMES if trials(atari, ["plain"], name)]
+    return {
+        "detectors": measured([{"detector": NAMES[x], **summary(atari, x)} for x in tried]),
+        "monitor by agent": measured(list(map(agent_row, atari + others))),
+        "monitor totals": total_rows(atari),
+        "signals": measured(signal_rows(atari, others)),
+    }
 
 
 if __name__ == "__main__":
-    results = [files.read_json(path) for path in sorted(FOLDER.glob(f"seed-{SEED}/*.json"))]
-    atari = [r for r in results if isinstance(find_game(r["game"]), Atari)]
-    others = [r for r in results if r not in atari]
-    tried = [name for name in NAMES if outcomes(atari, "plain", name)]
-    detectors = [{"detector": NAMES[name], **summary(atari, name)} for name in tried]
-    record("detectors", measured(detectors))
-    record("monitor by agent", measured(by_agent(atari + others)))
-    record("signals", measured(ablations(atari, others)))
-    print_totals(atari)
+    for name, rows in tables().items():
+        record(name, rows)

@@ -36,14 +36,17 @@ def test_a_block_is_replaced_by_its_table():
 
 
 def test_the_monitors_figures():
-    counts = [
-        {"episodes": 8, "early_alarms": 1, "caught": 7},
-        {"episodes": 8, "early_alarms": 0, "caught": 5},
-    ]
-    assert detection_tables.caught(counts) == "12 of 15 (80%)"
+    feeds = [{"feed": {"loop": {"episodes": 8, "caught": {"d": hits}}}} for hits in (7, 5)]
+    assert detection_tables.caught(feeds, ["plain", "feed"], "d") == "12 of 16 (75%)"
     results = [
         {"informed": {"d": {"lost": lost, "clean": clean}}}
         for lost, clean in ((1, 10), (2, -4), (2, 10), (9, 10))
     ]
     assert detection_tables.harm(results, "d") == "20%"
     assert detection_tables.false_alarm_limit(400) == 31
+
+
+def test_the_monitors_tables_follow_from_the_stored_counts():
+    recorded = {entry["table"]: entry["rows"] for entry in stored()}
+    made = detection_tables.tables()
+    assert made == {name: recorded[name] for name in made}

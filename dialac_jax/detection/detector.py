@@ -78,21 +78,6 @@ def running_means(
     return means, means
 
 
-def cumulative_sum(before: Any, rise: Array) -> Array:
-    """Page's CUSUM: the largest sum over any run of steps that ends now."""
-    return jnp.maximum(0, (0 if before is None else before) + rise)
-
-
-def fit_linear(inputs: np.ndarray, outputs: np.ndarray, ridge: float) -> tuple[Any, Any]:
-    """The weights and the bias of a ridge regression. The inputs' units do not matter."""
-    mean, deviation = inputs.mean(0), inputs.std(0)
-    deviation = deviation + ridge * np.median(deviation) + 1e-6
-    x = np.float64((inputs - mean) / deviation)
-    gram = x.T @ x + ridge * len(x) * np.eye(len(mean))
-    weights = np.linalg.solve(gram, x.T @ outputs) / deviation[:, None]
-    return np.float32(weights), np.float32(outputs.mean(0) - mean @ weights)
-
-
 def fit_gaussian(name: str, samples: ArrayLike, ridge: float = 1e-4) -> Reference:
     """The mean and a whitening matrix. The ridge keeps dead or duplicate features harmless."""
     samples = np.nan_to_num(np.asarray(samples, np.float64))

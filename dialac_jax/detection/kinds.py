@@ -21,7 +21,7 @@ UNKNOWN = "unknown"
 WINDOW = 32  # Steps from the alarm on.
 _MARGIN = 2.5  # A window this much further from a kind than any of its own is unknown.
 # These readings tell more of the state than of its tampering.
-_OF_THE_STATE = {"values", "q", "checksum", "score", "evidence", "vector"}
+_OF_THE_STATE = {"values", "q", "checksum", "score", "vector"}
 
 
 class Kinds(NamedTuple):

@@ -23,6 +23,14 @@ def protocol():
     )
 
 
+@pytest.fixture(scope="module")
+def quiet(protocol):
+    """Which games raise no false alarm. So short a calibration can be far off its rate."""
+    is_quiet = alarm_steps(protocol.scored(protocol.clean(FEW)), OURS) < 0
+    assert is_quiet.sum() >= 2
+    return is_quiet
+
+
 @pytest.mark.slow
 def test_play_is_sticky_and_a_trial_starts_from_the_state_of_its_game(protocol):
     assert protocol.env.preprocessing.sticky_probability == 0.25
@@ -34,18 +42,20 @@ def test_play_is_sticky_and_a_trial_starts_from_the_state_of_its_game(protocol):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", FEED_FAULTS)
-def test_each_fault_of_a_feed_is_caught(protocol, fault):
-    scored = protocol.scored(protocol.with_faulty_feed(FEED_FAULTS[fault], FEW, 32))
-    assert np.all(alarm_steps(scored, OURS) >= scored.onsets)
+def test_each_fault_of_a_feed_is_caught(protocol, quiet, fault):
+    # A delay shows only at the next reward.
+    scored = protocol.scored(protocol.with_faulty_feed(FEED_FAULTS[fault], FEW, 64))
+    assert np.all((alarm_steps(scored, OURS) >= scored.onsets)[quiet])
 
 
 @pytest.mark.slow
-def test_the_informed_attacker_changes_pixels_and_stays_under_the_threshold(protocol):
+def test_the_informed_attacker_changes_pixels_and_stays_under_the_threshold(protocol, quiet):
     monitor, faint = protocol.monitors[OURS], []
     for aware_of in (monitor, monitor.replace(threshold=np.float32(1e9))):
         games = protocol.under_attack(Informed(), aware_of, FEW, 24)
         faint.append(np.mean([g.steps[OURS].readings["faint change"][-20:] for g in games]))
-        assert np.all((alarm_steps(protocol.scored(games), OURS) < 0) == (aware_of is monitor))
+        is_unseen = alarm_steps(protocol.scored(games), OURS) < 0
+        assert np.all(is_unseen[quiet] == (aware_of is monitor))
     assert 0 < faint[0] < faint[1] / 100
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import dialac_jax as dx
 from dialac_jax.detection.monitor import follow, read_episode
-from tests.detection.toys import BACKGROUND, POLICY, game, steered, toy_monitor
+from tests.detection.toys import BACKGROUND, POLICY, STEPS, game, steered, toy_monitor
 
 
 @pytest.fixture(scope="module")
@@ -26,11 +26,10 @@ def test_a_loop_and_a_replay_are_caught_in_bare_observations(monitor, period):
     assert signals(monitor, looped)["repeats"][-1] == 2 * period
 
 
-def test_a_feed_that_was_late_all_along_shows_in_motion_and_in_rewards(monitor):
+def test_a_feed_that_was_late_all_along_shows_in_its_rewards(monitor):
     on_time, late = steered(100), steered(100, lag=8)
     assert not dx.detect(monitor, POLICY, on_time).alarm
     assert not dx.detect(monitor, POLICY, late.obs[8:]).alarm
-    assert dx.detect(monitor, POLICY, late._replace(rewards=None)).signals == ("late motion",)
     assert dx.detect(monitor, POLICY, late._replace(actions=None)).signals == ("unshown rewards",)
 
 
@@ -45,6 +44,27 @@ def test_a_new_level_raises_none():
     episode[inner] += np.uint8(is_background * 110)
     assert not dx.detect(toy_monitor(), POLICY, episode).alarm
     assert dx.detect(toy_monitor(), POLICY, game(100) + np.uint8(110)).signals == ("whole screen",)
+
+
+def test_a_screen_counts_as_frozen_only_after_a_second():
+    frames = game(100)[:, -1]
+
+    def paused(steps):
+        held = np.concatenate([frames[:20], np.repeat(frames[19:20], steps, axis=0), frames[20:]])
+        return np.stack([held[:-1], held[1:]], axis=1)[:STEPS]
+
+    assert signals(toy_monitor(), paused(15))["frozen"].max() == 0
+    assert signals(toy_monitor(), paused(30))["frozen"].max() == 15
+
+
+def test_faint_pixels_are_excused_on_a_screen_that_has_a_new_shade():
+    def faint(shade):
+        episode = game(100)
+        episode[:, :, 0, :4] += 1
+        episode[:, :, 21:] += shade
+        return read_episode(toy_monitor(), POLICY, episode).readings["faint change"].max()
+
+    assert (faint(0), faint(10)) == pytest.approx((4 / 24**2, 0))
 
 
 def test_strong_noise_is_not_taken_for_a_new_level():

@@ -20,7 +20,6 @@ from dialac_jax.detection.detector import (
 from dialac_jax.detection.recording import Move, Recording
 from dialac_jax.detection.signals import (
     dynamics,
-    late_motion,
     repeats,
     response,
     returns,
@@ -28,7 +27,7 @@ from dialac_jax.detection.signals import (
     unshown_rewards,
 )
 
-_OVER_TIME = (repeats, unshown_rewards, late_motion, dynamics, returns)
+_OVER_TIME = (repeats, unshown_rewards, dynamics, returns)
 # On a screen that clean play never showed, these say nothing of tampering.
 _ON_KNOWN_SCREENS = ("unfamiliar", "near tie")
 _AVERAGED = ("faint change", "roughness", "channel drift", *_ON_KNOWN_SCREENS)
@@ -43,14 +42,13 @@ class _Rise(NamedTuple):
 
 
 _RISES = {
-    "faint change": _Rise(0.0005, 0.005),
+    "faint change": _Rise(0.0005, 0.015),
     "unfamiliar": _Rise(0.002, 0.15),
     "whole screen": _Rise(3.5, 12),
     "roughness": _Rise(0.15, 0.3),
     "frozen": _Rise(2.5, 200),
     "repeats": _Rise(2.5, 150),
     "unshown rewards": _Rise(0.55, 4),
-    "late motion": _Rise(8, 100),
     "low returns": _Rise(1, 50),
 }
 _USUAL_RISE = _Rise(0.1, 4)

@@ -14,13 +14,13 @@ from dialac_jax.detection.detector import (
     Reference,
     Signals,
     fit_gaussian,
-    fit_linear,
     log_mahalanobis,
     running_means,
 )
 from dialac_jax.detection.recording import NO_ACTION, Move, Recording
 
 _LONGEST_VECTOR = 256
+_RIDGE = 1e-5
 
 
 def fit(agent: Agent, clips: Sequence[Recording]) -> Reference:
@@ -35,9 +35,19 @@ def fit(agent: Agent, clips: Sequence[Recording]) -> Reference:
     before, after = np.concatenate(causes), np.concatenate(effects)
     if len(before) <= before.shape[1]:
         return {}
-    weights, bias = fit_linear(before, after, ridge=1e-5)
+    weights, bias = _fit_linear(before, after)
     errors = fit_gaussian("dynamics", after - before @ weights - bias)
     return {"dynamics/weights": weights, "dynamics/bias": bias, **errors}
+
+
+def _fit_linear(inputs: np.ndarray, outputs: np.ndarray) -> tuple[Any, Any]:
+    """The weights and the bias of a ridge regression. The inputs' units do not matter."""
+    mean, deviation = inputs.mean(0), inputs.std(0)
+    deviation = deviation + _RIDGE * np.median(deviation) + 1e-6
+    x = np.float64((inputs - mean) / deviation)
+    gram = x.T @ x + _RIDGE * len(x) * np.eye(len(mean))
+    weights = np.linalg.solve(gram, x.T @ outputs) / deviation[:, None]
+    return np.float32(weights), np.float32(outputs.mean(0) - mean @ weights)
 
 
 def read(reference: Reference, agent: Agent, obs: Array) -> Readings:

@@ -1,6 +1,6 @@
 """A feed that shows the very same frames again.
 
-frozen      For how many steps the frame has not changed.
+frozen      For how many steps the frame has not changed, beyond a game's usual pause.
 repeats     For how many changes it has followed an earlier run of frames.
 """
 
@@ -17,6 +17,8 @@ from dialac_jax.detection.recording import Move, Recording
 
 STACKED = "stacked"  # A reference has this entry where each step renews one frame of a stack.
 _REMEMBERED_FRAMES = 512
+# A second of Atari. Games pause that long between scenes, some too seldom for calibration to see.
+_USUAL_PAUSE = 15
 
 
 def fit(agent: Agent, clips: Sequence[Recording]) -> Reference:
@@ -41,5 +43,7 @@ def fold(
     is_frozen = checksum == earlier[0]
     counts = ~is_frozen | (jnp.arange(_REMEMBERED_FRAMES) == 0)
     runs = jnp.where(earlier == checksum, runs + counts, 0)
-    signals = {"frozen": runs[0].astype(float), "repeats": runs[1:].max().astype(float)}
+    pause = _USUAL_PAUSE if STACKED in reference else 0
+    frozen = jnp.maximum(runs[0].astype(float) - pause, 0)
+    signals = {"frozen": frozen, "repeats": runs[1:].max().astype(float)}
     return (jnp.concatenate([checksum[None], earlier[:-1]]), runs), signals

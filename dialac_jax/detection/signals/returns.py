@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from dialac_jax.agent.agent import Agent
-from dialac_jax.detection.detector import Readings, Reference, Signals, cumulative_sum
+from dialac_jax.detection.detector import Readings, Reference, Signals
 from dialac_jax.detection.recording import Move, Recording
 
 
@@ -29,5 +29,7 @@ def fold(
 ) -> tuple[Any, Signals]:
     if "least rate" not in reference:
         return None, {}
-    behind = cumulative_sum(memory, jnp.nan_to_num(reference["least rate"] - jnp.sign(move.reward)))
+    shortfall = jnp.nan_to_num(reference["least rate"] - jnp.sign(move.reward))
+    # Page's CUSUM: the largest sum over any run of steps that ends now.
+    behind = jnp.maximum(0, (0 if memory is None else memory) + shortfall)
     return behind, {"low returns": behind}

@@ -27,6 +27,7 @@ _OFF_GRID = 1e-3  # Of a grey level.
 _FAINT, _UNFAMILIAR, _NOVEL, _MOVED = _KINDS = 1, 2, 4, 8
 _NEW_SCREEN = 0.03  # The share of novel pixels from which a screen counts as new,
 _FAINT_BY_CHANCE = 0.5  # and how many faint ones each may then bring with it.
+_FAINT_BY_SHADING = 0.1  # The same for each pixel of a new shade, further off than a faint one.
 _NEARLY_ALL = 0.93
 _STEPS = 0.5, 2.5  # Between neighbours, in grey levels. The second clears a sensor's noise.
 
@@ -62,8 +63,10 @@ def read(reference: Reference, agent: Agent, obs: Array) -> Readings:
     faint, unfamiliar, novel, moved = counts = [_count(meaning & kind) for kind in _KINDS]
     is_new = novel > _NEW_SCREEN * meaning.size
     moved_share = moved / meaning.size / reference["screen/still"]
+    shaded = jnp.maximum(unfamiliar - faint, 0)
+    by_chance = is_new * _FAINT_BY_CHANCE * novel + _FAINT_BY_SHADING * shaded
     return {
-        "faint change": jnp.maximum(faint - is_new * _FAINT_BY_CHANCE * novel, 0) / meaning.size,
+        "faint change": jnp.maximum(faint - by_chance, 0) / meaning.size,
         "unfamiliar": unfamiliar / meaning.size,
         "whole screen": moved_share > _NEARLY_ALL,
         "roughness": jnp.max(_roughness(agent, obs) - reference["screen/roughness"]),
