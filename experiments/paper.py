@@ -43,10 +43,6 @@ def get_config() -> ConfigDict:
     config.evaluate.update(episodes=16, offline_states=config.evaluate.max_steps)
     config.diagnose.monitor = True
     config.sweep.seeds = (0, 1, 2)
-    del config.sweep.variants.duel
-    config.sweep.variants.prior = {
-        "games": config.sweep.variants.prior.games,
-        "network": {"head": "plain"},
-        "train": {"priority_exponent": 0.6},
-    }
+    prior = {"network": {"head": "plain"}, "train": {"priority_exponent": 0.6}}
+    config.sweep.variants = {"": {}, "prior": {"games": ("RoadRunner", "BankHeist"), **prior}}
     return config

@@ -1,4 +1,4 @@
-"""The whole DIAL-AC study on the bundled policies: six games, and both Prior agents' pairs.
+"""The whole DIAL-AC study on the bundled policies: six games, and claim 2's rivals.
 
     make study
 
@@ -27,10 +27,12 @@ def get_config() -> ConfigDict:
         config.conditions[name].temperature = 1.0
     config.diagnose.monitor = False  # It is ours, not the paper's. docs/monitor.md measures it.
     only_clean = {"conditions": {name: {"modes": ()} for name in config.conditions}}
+    three_seeds = {"games": ("RoadRunner",), "seeds": (0, 1, 2), **only_clean}
     config.sweep.variants = {
         "": {},
-        "prior": {"policy": "{game}-prior", "games": ("RoadRunner", "BankHeist"), **only_clean},
-        # The main agent has since been trained for longer than its Prior rival.
-        "duel": {"policy": "{game}-duel", "games": ("RoadRunner",), **only_clean},
+        # RoadRunner's main agent was trained for longer than these rivals.
+        "duel": {"policy": "{game}-duel-{seed}", **three_seeds},
+        "prior": {"policy": "{game}-prior-{seed}", **three_seeds},
+        "one prior": {"policy": "{game}-prior", "games": ("BankHeist",), **only_clean},
     }
     return config

@@ -30,7 +30,9 @@ def bundled_policies() -> dict[str, Path]:
 
 
 def find_bundled(name: str) -> Path | None:
-    return {game_key(key): path for key, path in bundled_policies().items()}.get(game_key(name))
+    """A last number is a training seed. A name without one is seed 0, so `-{seed}` names all."""
+    known = {game_key(key): path for key, path in bundled_policies().items()}
+    return known.get(game_key(name.removesuffix("-0")))
 
 
 def read_policy(
