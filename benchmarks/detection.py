@@ -272,10 +272,10 @@ def main():
     outside = [policy.game for policy in reference_policies()]
     for name in args.policies or [*duels, *outside, *OTHER_TASKS]:
         policy = policy_named(name)
-        results = {"game": policy.game, "policy": policy.digest(), "seed": args.seed}
+        results = {"game": policy.game, "policy": policy.digest()}
         for tier, result in measure(policy, args.seed, set(PARTS) - set(args.without.split(","))):
             results[tier] = result
-            files.write_json(FOLDER / f"{policy.game}.json", results)
+            files.write_json(FOLDER / f"seed-{args.seed}" / f"{policy.game}.json", results)
             print(f"{policy.game}: the {tier} tier is done.", flush=True)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.stats
 
-from benchmarks.detection import AT_LARGER_BUDGET, BARE, FOLDER, SETTINGS
+from benchmarks.detection import AT_LARGER_BUDGET, BARE, FOLDER, SEED, SETTINGS
 from benchmarks.figures import record
 from dialac_jax import files
 from dialac_jax.analysis.wording import number
@@ -122,7 +122,7 @@ def measured(rows):
 
 
 def tables():
-    results = [files.read_json(path) for path in sorted(FOLDER.glob("*.json"))]
+    results = [files.read_json(path) for path in sorted(FOLDER.glob(f"seed-{SEED}/*.json"))]
     atari = [r for r in results if isinstance(find_game(r["game"]), Atari)]
     others = [r for r in results if r not in atari]
     tried = [name for name in NAMES if trials(atari, ["plain"], name)]

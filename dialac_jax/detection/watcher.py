@@ -49,11 +49,11 @@ class Watcher:
         self._monitor, self._agent = monitor, watched_agent(monitor, q_fn)
         first = init(monitor, self._agent if monitor.policy_digest is None else q_fn)
         self._first, self._layout = _packed(first), _Layout.of(first)
-        # Two arrays in place of two for each signal.
+        # Two arrays in place of two for each signal. The monitor keeps only their names.
         scales = [jnp.stack(jax.tree.leaves(each)) for each in (monitor.usual, monitor.spread)]
-        fixed = monitor.replace(usual={}, spread={}), scales, self._agent, key_from_seed(seed)
+        names = dict.fromkeys(monitor.usual)
+        fixed = monitor.replace(usual=names, spread=names), scales, self._agent, key_from_seed(seed)
         self._fixed, self._tree = jax.tree.flatten(fixed)
-        self._names = tuple(sorted(monitor.usual))
         self._fixed = jax.device_put(self._fixed)
         self._draws = 0
         self.reset()
@@ -76,9 +76,7 @@ class Watcher:
             check_actions(action, self._agent.actions)
         played = self._action if action is None else action
         move = np.array([played, np.nan if reward is None else reward, self._draws], np.float32)
-        self._state, answer = _step(
-            self._tree, self._names, self._layout, self._fixed, self._state, obs, move
-        )
+        self._state, answer = _step(self._tree, self._layout, self._fixed, self._state, obs, move)
         self._action, has_alarmed = np.asarray(answer).tolist()
         self._draws = (self._draws + 1) % _MOST_DRAWS
         if has_alarmed and not self.verdict.alarm:
@@ -113,21 +111,15 @@ class _Layout(NamedTuple):
         return self.tree.unflatten(leaves)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(jax.jit, static_argnums=(0, 1))
 @full_precision
 def _step(
-    tree: Any,
-    names: tuple[str, ...],
-    layout: _Layout,
-    fixed: list[Array],
-    packed: Array,
-    obs: Array,
-    move: Array,
+    tree: Any, layout: _Layout, fixed: list[Array], packed: Array, obs: Array, move: Array
 ) -> tuple[Array, Array]:
     monitor: Monitor
     agent: Agent
     monitor, scales, agent, key = tree.unflatten(fixed)
-    usual, spread = (dict(zip(names, each, strict=True)) for each in scales)
+    usual, spread = (dict(zip(sorted(monitor.usual), each, strict=True)) for each in scales)
     monitor = monitor.replace(usual=usual, spread=spread)
     action, reward, draw = move
     readings = read(monitor, agent, obs)
