@@ -10,11 +10,13 @@ import jax
 
 from dialac_jax.devices import on_cpu
 from dialac_jax.errors import check_choice
+from dialac_jax.host import usable_cores
 
 _VARIABLE = "DIALAC_BATCH_SIZES"
 # A bound on what one state takes in an iterative attack on the Nature network.
 _BYTES_A_STATE = 8 << 20
 _MOST_STATES = 1024
+_MOST_JOBS = 4  # Each has its own memory, and their Python runs one at a time.
 
 
 class BatchSizes(NamedTuple):
@@ -30,6 +32,7 @@ class BatchSizes(NamedTuple):
         device_episodes: played at once in an environment that is a JAX function.
         replayed: samples in one piece of a training update, or None for the whole batch.
         default_episodes: of each condition in the default experiment, so that they fill a batch.
+        jobs: an experiment's conditions that run side by side, each in batches of its own.
     """
 
     states: int
@@ -40,12 +43,14 @@ class BatchSizes(NamedTuple):
     device_episodes: int
     replayed: int | None
     default_episodes: int
+    jobs: int = 1
 
 
-# Each keeps its activations in a core's cache.
+# Each keeps its activations in a core's cache. Attacks offline and in play share a size, and so
+# their compiled code.
 _CPU = BatchSizes(
     states=32,
-    attacked=16,
+    attacked=8,
     fewest_attacked=4,
     episodes=32,
     acting=8,
@@ -59,7 +64,9 @@ def batch_sizes() -> BatchSizes:
     kind = os.environ.get(_VARIABLE) or ("cpu" if on_cpu() else "accelerator")
     check_choice(_VARIABLE, kind, ("cpu", "accelerator"))
     if kind == "cpu":
-        return _CPU
+        # Several devices that wait for each other could deadlock between two threads.
+        cores = len(usable_cores()) if jax.local_device_count() == 1 else 1
+        return _CPU._replace(jobs=min(cores, _MOST_JOBS))
     memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
     return for_accelerator(memory, jax.local_device_count())
 

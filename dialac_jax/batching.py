@@ -24,6 +24,7 @@ def map_states(
     *arrays: Any,
     shared: tuple[Any, ...] = (),
     batch_size: int | None = None,
+    progress: Callable[[int], object] = lambda finished: None,
 ) -> Any:
     """`function(agent, *shared, *row)` for each row of the arrays, stacked on the host.
 
@@ -40,6 +41,7 @@ def map_states(
         arrays,
         batch_size,
         check=functools.partial(agent.spec.check, batched=True),
+        progress=progress,
     )
 
 
@@ -49,6 +51,7 @@ def map_rows(
     arrays: Sequence[Any],
     batch_size: int | None = None,
     check: Callable[[Any], object] = lambda batch: None,
+    progress: Callable[[int], object] = lambda finished: None,
 ) -> Any:
     """`map_states` for a function that is a pytree. `check` sees each batch of the first array."""
     count = len(arrays[0])
@@ -61,7 +64,10 @@ def map_rows(
         results.append(_map_batch(function, shared, *rows))
         if len(results) > 1:  # Fetch the previous batch while this one runs.
             results[-2] = jax.tree.map(np.asarray, results[-2])
-    return take_rows(join_rows(results), slice(count))
+            progress(size)
+    joined = take_rows(join_rows(results), slice(count))
+    progress(count - size * (len(results) - 1))
+    return joined
 
 
 def first_state(states: Any) -> Any:

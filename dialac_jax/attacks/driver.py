@@ -62,9 +62,8 @@ def run_prepared(
     """`run` for a `prepared` attack, with the two words of a key for each state."""
     size = whole_shares(batch_size or batch_size_for(attack, len(states)))
     if not needs_slots(attack):
-        results = map_states(Partial(_perturb, attack), agent, states, key_words, batch_size=size)
-        progress(len(states))
-        return results
+        each = Partial(_perturb, attack)
+        return map_states(each, agent, states, key_words, batch_size=size, progress=progress)
     agent = replicated(agent)
     found = _search_in_slots(attack, key_words, agent, states, size, progress)
     return map_states(Partial(_conclude, attack), agent, states, key_words, *found, batch_size=size)

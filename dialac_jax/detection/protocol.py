@@ -6,6 +6,7 @@ comes within the deadline. An earlier alarm is a false one, never a catch.
 
 import dataclasses
 import functools
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -139,14 +140,16 @@ class Protocol:
             for name, outline in self.outlines.items()
         }
         self._held_out: dict[int, ReadGame] = {}
+        self._playing_held_out = threading.Lock()
 
     def clean(
         self, indices: range, progress: Callable[[int], object] = lambda steps: None
     ) -> list[ReadGame]:
         """Held-out games. Each is played once, and every trial starts from these."""
-        missing = [i for i in indices if i not in self._held_out]
-        games = self._games(self.env, list(map(self._episode, missing)), progress)
-        self._held_out.update(zip(missing, games, strict=True))
+        with self._playing_held_out:
+            missing = [i for i in indices if i not in self._held_out]
+            games = self._games(self.env, list(map(self._episode, missing)), progress)
+            self._held_out.update(zip(missing, games, strict=True))
         return [self._held_out[i] for i in indices]
 
     def perturbed(

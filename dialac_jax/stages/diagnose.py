@@ -8,8 +8,9 @@ from dialac_jax.batching import stack_padded
 from dialac_jax.detection import DETECTORS, Series, algorithm1
 from dialac_jax.detection.calibration import NothingToMonitor
 from dialac_jax.detection.dialac import UNDETERMINED
+from dialac_jax.jobs import Advance, Job, run_jobs
 from dialac_jax.play.subject import Subject
-from dialac_jax.provenance import provenance_of
+from dialac_jax.provenance import Provenance, provenance_of
 from dialac_jax.results.records import (
     CALIBRATION,
     CLEAN,
@@ -130,11 +131,22 @@ def _run_trials(trials: list[TrialOrder], workdir: Workdir) -> Receipts:
         workdir.withdraw_monitor()
     if calibrating and not monitor.exists():
         calibrating.save(monitor)
+    to_try = []
     for order in trials:
         wanted = provenance_of(order.recipe, order.episodes)
         receipts[order.trace] = receipt_for(wanted)
         if due := workdir.store.missing(order.trace, wanted):
-            workdir.withdraw(DIAGNOSIS)
-            scored = order.recipe.compute(due, f"monitor: {order.label}")
-            workdir.store.add(order.trace, wanted, scored)
+            to_try.append(_trying(order, wanted, due, workdir.store))
+    if calibrating and to_try:
+        workdir.withdraw(DIAGNOSIS)
+        # The first calibrates and plays the held-out games, which the others start from.
+        run_jobs(to_try[:1], side_by_side=False)
+        run_jobs(to_try[1:], calibrating.subject.env.runs_in_background)
     return receipts
+
+
+def _trying(order: TrialOrder, wanted: Provenance, due: range, store: Store) -> Job:
+    def work(advance: Advance) -> None:
+        store.add(order.trace, wanted, order.recipe.compute(due, advance))
+
+    return Job(f"monitor: {order.label}", len(due) * order.recipe.steps, work)

@@ -12,6 +12,7 @@ from dialac_jax.detection.monitor import OURS
 from dialac_jax.detection.monitor_file import stored_form
 from dialac_jax.detection.protocol import DiagnoseSettings, Protocol, Scored
 from dialac_jax.errors import DialacError
+from dialac_jax.jobs import Advance
 from dialac_jax.play.subject import Subject
 from dialac_jax.play.threats import WHOLE
 from dialac_jax.provenance import Provenance, provenance_of
@@ -77,13 +78,15 @@ class Trying:
     deadline_steps: int = 1
     threat: str = WHOLE
 
-    def compute(self, indices: range, title: str) -> Scored:
+    @property
+    def steps(self) -> int:
+        return self.deadline_steps if self.treatment else self.calibrating.max_steps
+
+    def compute(self, indices: range, advance: Advance) -> Scored:
         protocol = self.calibrating.protocol
-        steps = self.deadline_steps if self.treatment else self.calibrating.max_steps
-        with progress_bar(title, len(indices) * steps) as bar:
-            if not self.treatment:
-                return protocol.scored(protocol.clean(indices, bar.update))
-            games = protocol.perturbed(
-                self.treatment.perturbation, indices, steps, bar.update, self.threat, self.share
-            )
-            return protocol.scored(games)
+        if not self.treatment:
+            return protocol.scored(protocol.clean(indices, advance))
+        games = protocol.perturbed(
+            self.treatment.perturbation, indices, self.steps, advance, self.threat, self.share
+        )
+        return protocol.scored(games)

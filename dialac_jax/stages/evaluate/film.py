@@ -10,11 +10,12 @@ from dialac_jax.agent.agent import Agent
 from dialac_jax.agent.pixels import to_uint8
 from dialac_jax.batching import map_states
 from dialac_jax.geometry.quantities import gradients, probe
+from dialac_jax.jobs import Advance
 from dialac_jax.play.loop import play
 from dialac_jax.play.subject import Subject
 from dialac_jax.play.trace import Played
 from dialac_jax.results.traces import Film, Shots
-from dialac_jax.stages.evaluate.recipes import Advance, Computing, Sample
+from dialac_jax.stages.evaluate.recipes import Computing, Sample
 from dialac_jax.stages.treatment import Treatment
 
 _LATEST_START = 400  # Past a game's opening, where little happens.
@@ -43,7 +44,9 @@ class Filming(Computing):
             threat=self.threat,
         )
         # Measuring afterwards spares the opening, and one program then serves every film.
-        before, after = play(subject.agent, subject.env, [clean, perturbed], None)
+        before, after = play(
+            subject.agent, subject.env, [clean, perturbed], None, lambda _: advance(0)
+        )
         actions = after.moves.actions
         replay = dataclasses.replace(clean, replay=actions, max_steps=len(actions))
         (replayed,) = play(subject.agent, subject.env, [replay], None)

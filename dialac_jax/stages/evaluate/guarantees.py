@@ -10,12 +10,13 @@ from dialac_jax.agent.agent import Agent, as_agent
 from dialac_jax.batching import map_states
 from dialac_jax.errors import DialacError
 from dialac_jax.geometry.bounds import boundable, certified, greedy_worst_case
+from dialac_jax.jobs import Advance
 from dialac_jax.play.loop import play
 from dialac_jax.play.trace import join
 from dialac_jax.results.records import CERTIFIED_BY_BUDGET, RobustnessFacts, worst_case_trace
 from dialac_jax.results.traces import Certified, Games, fields_of
 from dialac_jax.stages.evaluate.orders import Order
-from dialac_jax.stages.evaluate.recipes import Advance, Computing, Playing, Sample
+from dialac_jax.stages.evaluate.recipes import Computing, Playing, Sample
 
 
 def why_uncertifiable(agent: Agent) -> str | None:
@@ -62,7 +63,7 @@ class PlayingWorst(Computing):
     def compute(self, indices: range, advance: Advance) -> Games:
         subject = self.clean.subject
         player = as_agent(greedy_worst_case(subject.agent, self.epsilon))
-        played = play(player, subject.env, self.clean.episodes(indices), measure=None)
+        played = play(player, subject.env, self.clean.episodes(indices), None, lambda _: advance(0))
         return Games(**fields_of(Games, join(list(played))))
 
 

@@ -1,18 +1,19 @@
 """Makes what the store lacks of the traces that an evaluation asks for."""
 
-import collections
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from dialac_jax.batch_sizes import batch_sizes
+from dialac_jax.jobs import Advance, Job, run_jobs
 from dialac_jax.play.loop import play
+from dialac_jax.play.subject import Subject
 from dialac_jax.play.trace import join
 from dialac_jax.provenance import Provenance, provenance_of
 from dialac_jax.results.records import Receipts
-from dialac_jax.results.store import receipt_for
+from dialac_jax.results.store import Store, receipt_for
 from dialac_jax.results.workdir import EVALUATION, Workdir
 from dialac_jax.stages.evaluate.recipes import Computing, Playing
-from dialac_jax.terminal import progress_bar
 
 
 class Order(NamedTuple):
@@ -32,37 +33,52 @@ class _Due(NamedTuple):
     indices: range
 
 
-def fill(orders: Sequence[Order], workdir: Workdir) -> Receipts:
-    """Play comes first, and all play with one measure shares its batches."""
-    receipts, to_compute = {}, list[_Due]()
-    to_play = collections.defaultdict[Any, list[_Due]](list)
+def fill(orders: Sequence[Order], subject: Subject, workdir: Workdir) -> Receipts:
+    """Play comes first, since the other recipes sample its episodes."""
+    receipts, to_play, to_compute = {}, list[_Due](), list[_Due]()
     for order in orders:
         wanted = provenance_of(order.recipe, order.episodes)
         receipts[order.trace] = receipt_for(wanted)
         if indices := workdir.store.missing(order.trace, wanted):
-            recipe = order.recipe
-            queue = to_play[recipe.measure] if isinstance(recipe, Playing) else to_compute
-            queue.append(_Due(order.trace, order.title, recipe, wanted, indices))
+            queue = to_play if isinstance(order.recipe, Playing) else to_compute
+            queue.append(_Due(order.trace, order.title, order.recipe, wanted, indices))
     if to_play or to_compute:
         workdir.withdraw(EVALUATION)
-    for alike in to_play.values():
-        _play_together(alike, workdir)
-    for due in to_compute:
-        with progress_bar(due.title, len(due.indices)) as bar:
-            workdir.store.add(
-                due.trace, due.provenance, due.recipe.compute(due.indices, bar.update)
-            )
-            bar.update(len(due.indices) - bar.n)
+    store, side_by_side = workdir.store, subject.env.runs_in_background
+    run_jobs([_playing(together, store) for together in _in_batches(to_play)], side_by_side)
+    run_jobs([_computing(due, store) for due in to_compute], side_by_side)
     return receipts
 
 
-def _play_together(alike: list[_Due], workdir: Workdir) -> None:
-    """Each trace is stored as soon as its own episodes are over."""
-    first, subject = alike[0], alike[0].recipe.subject
-    episodes = [episode for due in alike for episode in due.recipe.episodes(due.indices)]
-    title = f"{first.title} and {len(alike) - 1} more" if alike[1:] else first.title
-    with progress_bar(title, sum(episode.max_steps or 0 for episode in episodes)) as bar:
-        played = play(subject.agent, subject.env, episodes, first.recipe.measure, bar.update)
-        for due in alike:
+def _in_batches(to_play: list[_Due]) -> list[list[_Due]]:
+    """Conditions with one measure play together for as long as they fit one batch."""
+    batches: list[list[_Due]] = []
+    room, measure = 0, None
+    for due in to_play:
+        if len(due.indices) > room or due.recipe.measure != measure:
+            batches.append([])
+            room, measure = batch_sizes().acting, due.recipe.measure
+        batches[-1].append(due)
+        room -= len(due.indices)
+    return batches
+
+
+def _playing(together: list[_Due], store: Store) -> Job:
+    first, subject = together[0], together[0].recipe.subject
+    episodes = [episode for due in together for episode in due.recipe.episodes(due.indices)]
+
+    def work(advance: Advance) -> None:
+        played = play(subject.agent, subject.env, episodes, first.recipe.measure, advance)
+        for due in together:
             trace = join(list(itertools.islice(played, len(due.indices))))
-            workdir.store.add(due.trace, due.provenance, due.recipe.finish(due.indices, trace))
+            store.add(due.trace, due.provenance, due.recipe.finish(due.indices, trace))
+
+    title = f"{first.title} and {len(together) - 1} more" if together[1:] else first.title
+    return Job(title, sum(episode.max_steps or 0 for episode in episodes), work)
+
+
+def _computing(due: _Due, store: Store) -> Job:
+    def work(advance: Advance) -> None:
+        store.add(due.trace, due.provenance, due.recipe.compute(due.indices, advance))
+
+    return Job(due.title, len(due.indices), work)

@@ -8,6 +8,7 @@ import abc
 import dataclasses
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from dialac_jax.agent.agent import with_firm_bounds
 from dialac_jax.attacks.driver import batch_size_for, run_prepared, words_for_each
 from dialac_jax.batching import map_states, take_rows
 from dialac_jax.geometry.quantities import probe
+from dialac_jax.jobs import Advance
 from dialac_jax.keys import key_from_seed
 from dialac_jax.perturbation import Perturbed, prepared
 from dialac_jax.play import seeds
@@ -43,7 +45,6 @@ from dialac_jax.results.traces import (
 from dialac_jax.stages.evaluate import controls
 from dialac_jax.stages.treatment import Treatment
 
-Advance = Callable[[int], object]
 _STREAMED_STATES = 1024
 
 
@@ -102,12 +103,21 @@ class Sample:
     count: int
     lengths: Callable[[], np.ndarray] = dataclasses.field(compare=False)
     _held: dict[int, Spilled] = dataclasses.field(default_factory=dict, compare=False)
+    _lock: threading.Lock = dataclasses.field(default_factory=threading.Lock, compare=False)
 
     @property
     def subject(self) -> Subject:
         return self.clean.subject
 
     def states(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
+        with self._lock:
+            self._replay_missing(indices)
+        for i in indices:
+            with self._lock:  # They share a file, and its position.
+                states = self._held[i][0]
+            yield states
+
+    def _replay_missing(self, indices: Sequence[int]) -> None:
         if missing := [i for i in indices if i not in self._held]:
             lengths = self.lengths()
             wanted = evenly_spaced(lengths, self.count, lengths.max())
@@ -117,7 +127,6 @@ class Sample:
             ]
             spilled = observations(self.subject.agent, self.subject.env, episodes)
             self._held.update({i: spilled[at : at + 1] for at, i in enumerate(missing)})
-        return (self._held[i][0] for i in indices)
 
     def luck(self, index: int) -> tuple[jax.Array, np.random.Generator]:
         stream = seeds.stream(self.clean.episode.seed, "evaluation", index)
@@ -147,10 +156,10 @@ class Perturbing(Computing):
     lpips: perceptual.Lpips | None
 
     def compute(self, indices: range, advance: Advance) -> Offline:
-        attacked = self._attacked(indices)
+        attacked = self._attacked(indices, advance)
         return self.sample.each(indices, lambda *x: self._measure(next(attacked), *x), advance)
 
-    def _attacked(self, indices: range) -> Iterator[Perturbed]:
+    def _attacked(self, indices: range, advance: Advance) -> Iterator[Perturbed]:
         """Several episodes' states go as one stream, so that no batch ends with an episode."""
         agent = with_firm_bounds(self.sample.subject.agent)
         attack = prepared(self.treatment.perturbation, agent)
@@ -158,7 +167,9 @@ class Perturbing(Computing):
             states = list(self.sample.states(some))
             keys = (self.sample.luck(i)[0] for i in some)
             words = np.concatenate(list(map(words_for_each, keys, map(len, states))))
-            stream = run_prepared(attack, words, agent, np.concatenate(states))
+            stream = run_prepared(
+                attack, words, agent, np.concatenate(states), progress=lambda _: advance(0)
+            )
             for start, stop in itertools.pairwise(np.cumsum([0, *map(len, states)])):
                 yield take_rows(stream, slice(start, stop))
 

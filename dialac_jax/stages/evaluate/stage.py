@@ -26,11 +26,11 @@ from dialac_jax.terminal import say
 
 
 def evaluate(experiment: Experiment, subject: Subject, agenda: Agenda, workdir: Workdir) -> None:
-    receipts, store = fill(agenda.games, workdir), workdir.store
+    receipts, store = fill(agenda.games, subject, workdir), workdir.store
     games, random_games = (store.load(x, receipts[x], Games) for x in (GAMES, RANDOM_GAMES))
     for line in score_lines(games.scores, random_games.scores, subject.history) + agenda.notes:
         say(line)
-    receipts |= fill(agenda.others, workdir)
+    receipts |= fill(agenda.others, subject, workdir)
     clean = store.load(CLEAN, receipts[CLEAN], ClosedLoop)
 
     def rows_of(unit: Unit) -> list[EpisodeRow]:
