@@ -16,7 +16,7 @@ _VARIABLE = "DIALAC_BATCH_SIZES"
 # A bound on what one state takes in an iterative attack on the Nature network.
 _BYTES_A_STATE = 8 << 20
 _MOST_STATES = 1024
-_MOST_JOBS = 4  # Each has its own memory, and their Python runs one at a time.
+_MOST_WORKERS = 4  # Each has its own memory, and their Python runs one at a time.
 
 
 class BatchSizes(NamedTuple):
@@ -32,7 +32,9 @@ class BatchSizes(NamedTuple):
         device_episodes: played at once in an environment that is a JAX function.
         replayed: samples in one piece of a training update, or None for the whole batch.
         default_episodes: of each condition in the default experiment, so that they fill a batch.
-        jobs: an experiment's conditions that run side by side, each in batches of its own.
+        joins_conditions: whether a step of several conditions is one call, in which one that has
+            ended still costs as much.
+        workers: threads that each play or attack one condition, in batches of its own.
     """
 
     states: int
@@ -43,7 +45,8 @@ class BatchSizes(NamedTuple):
     device_episodes: int
     replayed: int | None
     default_episodes: int
-    jobs: int = 1
+    joins_conditions: bool
+    workers: int = 1
 
 
 # Each keeps its activations in a core's cache. Attacks offline and in play share a size, and so
@@ -57,6 +60,7 @@ _CPU = BatchSizes(
     device_episodes=256,
     replayed=32,
     default_episodes=8,
+    joins_conditions=False,
 )
 
 
@@ -66,7 +70,7 @@ def batch_sizes() -> BatchSizes:
     if kind == "cpu":
         # Several devices that wait for each other could deadlock between two threads.
         cores = len(usable_cores()) if jax.local_device_count() == 1 else 1
-        return _CPU._replace(jobs=min(cores, _MOST_JOBS))
+        return _CPU._replace(workers=min(cores, _MOST_WORKERS))
     memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
     return for_accelerator(memory, jax.local_device_count())
 
@@ -84,4 +88,5 @@ def for_accelerator(memory: int | None, devices: int) -> BatchSizes:
         device_episodes=4096,
         replayed=None,
         default_episodes=24,
+        joins_conditions=True,
     )

@@ -12,7 +12,7 @@ from tests.support import ROOT
 PACKAGE = ROOT / "dialac_jax"
 LAYERS = [
     {"errors", "files", "host", "names", "references", "terminal", "devices", "keys", "sources"},
-    {"lease", "provenance", "batch_sizes", "jobs"},
+    {"lease", "provenance", "batch_sizes", "workers"},
     {"agent"},
     {"batching", "geometry", "statistics", "perturbation", "attacks", "shifts"},
     {"policy", "perceptual", "defences"},

@@ -1,8 +1,13 @@
 """One step of episodes that are played from Python: what each sees, and what it then does."""
 
+import collections
+import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
@@ -10,7 +15,7 @@ from jax.tree_util import Partial
 from dialac_jax.agent.agent import Agent
 from dialac_jax.attacks.driver import needs_slots, run_prepared
 from dialac_jax.batch_sizes import batch_sizes
-from dialac_jax.batching import join_rows, map_rows, take_rows
+from dialac_jax.batching import join_rows, map_rows, stack_padded, take_rows
 from dialac_jax.keys import key_from_words
 from dialac_jax.perturbation import Perturbation, Perturbed, perturb, unperturbed
 from dialac_jax.play.episode import Cues
@@ -52,27 +57,25 @@ def act(
     result = _see(agent, views, np.where(is_fused, -1, view_of), obs, held, cues)
     perturbed = _with_backgrounds(agent, views, view_of, result.obs, cues)
     parts, order = [], []
-
-    def call(function: Partial, seen: np.ndarray, rows: np.ndarray, alike: list[View]) -> Any:
-        order.append(np.flatnonzero(rows))
-        arrays = seen, cues.key_words, cues.fixed_action, cues.rank
-        arrays = arrays if rows.all() else take_rows(arrays, rows)
-        return map_rows(function, (agent,), arrays, batch_size(alike))
-
     # One call serves all clean rows, which stay bytes, and one all that the host has perturbed.
     for clean, seen in ((True, obs), (False, perturbed)):
         if (rows := (is_clean == clean) & ~is_fused).any():
             alike = [view for view in views if view.is_clean == clean]
-            parts.append(call(Partial(decide, alike[0].measure), seen, rows, alike))
-    for number in np.unique(view_of[is_fused]).tolist():
-        view, rows = views[number], is_fused & (view_of == number)
-        function = Partial(_perturb_and_decide, view.perturbation, view.measure)
-        decision, judged = call(function, obs, rows, [view])
-        _write(result[1:], rows, judged)
-        parts.append(decision)
+            arrays = seen, cues.key_words, cues.fixed_action, cues.rank
+            arrays = arrays if rows.all() else take_rows(arrays, rows)
+            function = Partial(decide, alike[0].measure)
+            parts.append(map_rows(function, (agent,), arrays, batch_size(alike)))
+            order.append(np.flatnonzero(rows))
+    for numbers in _fused_together(views):
+        columns = [np.flatnonzero(is_fused & (view_of == number)) for number in numbers]
+        if any(map(len, columns)):
+            rows, decision, judged = _fused(agent, [views[n] for n in numbers], columns, obs, cues)
+            _write(result[1:], rows, judged)
+            order.append(rows)
+            parts.append(decision)
 
     decision = parts[0]
-    if len(parts) > 1:
+    if len(parts) > 1 or is_fused.any():
         decision = take_rows(join_rows(parts), np.argsort(np.concatenate(order)))
     if decision.has_nan.any():
         agent.spec.check(obs, batched=True)
@@ -85,8 +88,34 @@ def _can_fuse(view: View) -> bool:
     return is_one_call and not needs_slots(view.perturbation) and view.background is None
 
 
+def _fused_together(views: Sequence[View]) -> list[list[int]]:
+    """The numbers of the views that share each call. They stay the same, so it compiles once."""
+    numbers = [number for number, view in enumerate(views) if _can_fuse(view)]
+    if not batch_sizes().joins_conditions:
+        return [[number] for number in numbers]
+    # Doses of one attack share their compiled code only if they are in different calls.
+    doses = collections.defaultdict(list)
+    for number in numbers:
+        doses[jax.tree.structure(views[number].perturbation)].append(number)
+    calls = itertools.zip_longest(*doses.values())
+    return [[number for number in call if number is not None] for call in calls]
+
+
+def _fused(
+    agent: Agent, views: list[View], columns: list[np.ndarray], obs: np.ndarray, cues: Cues
+) -> tuple[np.ndarray, Decision, Sequence[Any]]:
+    """Each view has a column of rows. Returns all those rows, and their results in that order."""
+    table = stack_padded(columns).T
+    is_real = stack_padded([np.ones(len(column), bool) for column in columns]).T
+    arrays = take_rows((obs, cues.key_words, cues.fixed_action, cues.rank), table)
+    function = Partial(_perturb_and_decide, [view.perturbation for view in views], views[0].measure)
+    size = max(batch_size([view]) for view in views)
+    decision, judged = take_rows(map_rows(function, (agent,), arrays, size), is_real)
+    return table[is_real], decision, judged
+
+
 def _perturb_and_decide(
-    perturbation: Perturbation,
+    perturbations: list[Perturbation],
     measure: Measure | None,
     agent: Agent,
     obs: Array,
@@ -94,8 +123,14 @@ def _perturb_and_decide(
     fixed_action: Array,
     rank: Array,
 ) -> tuple[Decision, tuple[Any, ...]]:
-    seen, *judged = perturb(perturbation, agent, obs, key_from_words(key_words))
-    return decide(measure, agent, seen, key_words, fixed_action, rank), tuple(judged)  # type: ignore[arg-type]
+    """Each array has a row for each perturbation."""
+    results = [
+        perturb(perturbation, agent, obs[row], key_from_words(key_words[row]))
+        for row, perturbation in enumerate(perturbations)
+    ]
+    seen, *judged = jax.tree.map(lambda *rows: jnp.stack(rows), *results)
+    decide_each = jax.vmap(functools.partial(decide, measure, agent))
+    return decide_each(seen, key_words, fixed_action, rank), tuple(judged)
 
 
 def _write(wholes: Sequence[Any], rows: np.ndarray, parts: Sequence[Any]) -> None:

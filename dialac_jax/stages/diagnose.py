@@ -8,7 +8,6 @@ from dialac_jax.batching import stack_padded
 from dialac_jax.detection import DETECTORS, Series, algorithm1
 from dialac_jax.detection.calibration import NothingToMonitor
 from dialac_jax.detection.dialac import UNDETERMINED
-from dialac_jax.jobs import Advance, Job, run_jobs
 from dialac_jax.play.subject import Subject
 from dialac_jax.provenance import Provenance, provenance_of
 from dialac_jax.results.records import (
@@ -30,6 +29,7 @@ from dialac_jax.stages.config import Experiment
 from dialac_jax.stages.treatment import treatment_of
 from dialac_jax.stages.trials import Calibrating, Trying
 from dialac_jax.terminal import say
+from dialac_jax.workers import Advance, Errand, run_errands
 
 
 class TrialOrder(NamedTuple):
@@ -140,13 +140,13 @@ def _run_trials(trials: list[TrialOrder], workdir: Workdir) -> Receipts:
     if calibrating and to_try:
         workdir.withdraw(DIAGNOSIS)
         # The first calibrates and plays the held-out games, which the others start from.
-        run_jobs(to_try[:1], side_by_side=False)
-        run_jobs(to_try[1:], calibrating.subject.env.runs_in_background)
+        run_errands(to_try[:1], side_by_side=False)
+        run_errands(to_try[1:], calibrating.subject.env.runs_in_background)
     return receipts
 
 
-def _trying(order: TrialOrder, wanted: Provenance, due: range, store: Store) -> Job:
+def _trying(order: TrialOrder, wanted: Provenance, due: range, store: Store) -> Errand:
     def work(advance: Advance) -> None:
         store.add(order.trace, wanted, order.recipe.compute(due, advance))
 
-    return Job(f"monitor: {order.label}", len(due) * order.recipe.steps, work)
+    return Errand(f"monitor: {order.label}", len(due) * order.recipe.steps, work)

@@ -12,12 +12,12 @@ from dialac_jax.detection.monitor import OURS
 from dialac_jax.detection.monitor_file import stored_form
 from dialac_jax.detection.protocol import DiagnoseSettings, Protocol, Scored
 from dialac_jax.errors import DialacError
-from dialac_jax.jobs import Advance
 from dialac_jax.play.subject import Subject
 from dialac_jax.play.threats import WHOLE
 from dialac_jax.provenance import Provenance, provenance_of
 from dialac_jax.stages.treatment import Treatment
 from dialac_jax.terminal import progress_bar
+from dialac_jax.workers import Advance
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +10,7 @@ import dialac_jax as dx
 from dialac_jax.agent.preprocessing import Preprocessing
 from dialac_jax.envs.envpool import library
 from dialac_jax.envs.resolve import find_game
-from dialac_jax.play import seeds
+from dialac_jax.play import acting, seeds
 from tests.support import always, cartpole_policy, reference, tiny_policy
 
 
@@ -202,3 +204,20 @@ def test_replayed_actions_visit_the_same_states_without_the_perturbation():
     np.testing.assert_allclose(seen - real, np.tile([0, 0, 0, 3.0], (len(seen), 1)), atol=1e-5)
     with pytest.raises(dx.DialacError, match="an action for each of 500 steps"):
         dx.rollout(policy, replay=shifted.actions)
+
+
+def test_on_an_accelerator_conditions_share_a_call_and_play_as_they_would_alone(monkeypatch):
+    conditions = dx.attacks.fgsm(0.1), dx.attacks.pgd(0.2, steps=2), dx.attacks.fgsm(0.3)
+    episodes = [
+        dx.Episode(index=i, max_steps=20, perturbation=perturbation, start_step=3 * i)
+        for count, perturbation in zip((2, 3, 1), conditions, strict=True)
+        for i in range(count)
+    ]
+    alone = dx.play_episodes(cartpole_policy(), None, episodes)
+    monkeypatch.setenv("DIALAC_BATCH_SIZES", "accelerator")
+    with mock.patch.object(acting, "_fused", wraps=acting._fused) as fused:
+        joined = dx.play_episodes(cartpole_policy(), None, episodes)
+    assert [len(call.args[1]) for call in fused.call_args_list[:2]] == [2, 1]
+    assert_array_equal(joined.actions, alone.actions)
+    assert_allclose(joined.effect.linf, alone.effect.linf, atol=1e-6)
+    assert_allclose(joined.measured.grad_norm, alone.measured.grad_norm, rtol=1e-4, atol=1e-7)

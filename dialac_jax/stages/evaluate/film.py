@@ -10,13 +10,13 @@ from dialac_jax.agent.agent import Agent
 from dialac_jax.agent.pixels import to_uint8
 from dialac_jax.batching import map_states
 from dialac_jax.geometry.quantities import gradients, probe
-from dialac_jax.jobs import Advance
 from dialac_jax.play.loop import play
 from dialac_jax.play.subject import Subject
 from dialac_jax.play.trace import Played
 from dialac_jax.results.traces import Film, Shots
 from dialac_jax.stages.evaluate.recipes import Computing, Sample
 from dialac_jax.stages.treatment import Treatment
+from dialac_jax.workers import Advance
 
 _LATEST_START = 400  # Past a game's opening, where little happens.
 _COLOURS = 3

@@ -10,13 +10,13 @@ from dialac_jax.agent.agent import Agent, as_agent
 from dialac_jax.batching import map_states
 from dialac_jax.errors import DialacError
 from dialac_jax.geometry.bounds import boundable, certified, greedy_worst_case
-from dialac_jax.jobs import Advance
 from dialac_jax.play.loop import play
 from dialac_jax.play.trace import join
 from dialac_jax.results.records import CERTIFIED_BY_BUDGET, RobustnessFacts, worst_case_trace
 from dialac_jax.results.traces import Certified, Games, fields_of
 from dialac_jax.stages.evaluate.orders import Order
 from dialac_jax.stages.evaluate.recipes import Computing, Playing, Sample
+from dialac_jax.workers import Advance
 
 
 def why_uncertifiable(agent: Agent) -> str | None:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dialac_jax.batch_sizes import batch_sizes
-from dialac_jax.jobs import Advance, Job, run_jobs
 from dialac_jax.play.loop import play
 from dialac_jax.play.subject import Subject
 from dialac_jax.play.trace import join
@@ -14,6 +13,7 @@ from dialac_jax.results.records import Receipts
 from dialac_jax.results.store import Store, receipt_for
 from dialac_jax.results.workdir import EVALUATION, Workdir
 from dialac_jax.stages.evaluate.recipes import Computing, Playing
+from dialac_jax.workers import Advance, Errand, run_errands
 
 
 class Order(NamedTuple):
@@ -45,8 +45,8 @@ def fill(orders: Sequence[Order], subject: Subject, workdir: Workdir) -> Receipt
     if to_play or to_compute:
         workdir.withdraw(EVALUATION)
     store, side_by_side = workdir.store, subject.env.runs_in_background
-    run_jobs([_playing(together, store) for together in _in_batches(to_play)], side_by_side)
-    run_jobs([_computing(due, store) for due in to_compute], side_by_side)
+    run_errands([_playing(together, store) for together in _in_batches(to_play)], side_by_side)
+    run_errands([_computing(due, store) for due in to_compute], side_by_side)
     return receipts
 
 
@@ -63,7 +63,7 @@ def _in_batches(to_play: list[_Due]) -> list[list[_Due]]:
     return batches
 
 
-def _playing(together: list[_Due], store: Store) -> Job:
+def _playing(together: list[_Due], store: Store) -> Errand:
     first, subject = together[0], together[0].recipe.subject
     episodes = [episode for due in together for episode in due.recipe.episodes(due.indices)]
 
@@ -74,11 +74,11 @@ def _playing(together: list[_Due], store: Store) -> Job:
             store.add(due.trace, due.provenance, due.recipe.finish(due.indices, trace))
 
     title = f"{first.title} and {len(together) - 1} more" if together[1:] else first.title
-    return Job(title, sum(episode.max_steps or 0 for episode in episodes), work)
+    return Errand(title, sum(episode.max_steps or 0 for episode in episodes), work)
 
 
-def _computing(due: _Due, store: Store) -> Job:
+def _computing(due: _Due, store: Store) -> Errand:
     def work(advance: Advance) -> None:
         store.add(due.trace, due.provenance, due.recipe.compute(due.indices, advance))
 
-    return Job(due.title, len(due.indices), work)
+    return Errand(due.title, len(due.indices), work)

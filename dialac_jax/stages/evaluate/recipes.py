@@ -20,7 +20,6 @@ from dialac_jax.agent.agent import with_firm_bounds
 from dialac_jax.attacks.driver import batch_size_for, run_prepared, words_for_each
 from dialac_jax.batching import map_states, take_rows
 from dialac_jax.geometry.quantities import probe
-from dialac_jax.jobs import Advance
 from dialac_jax.keys import key_from_seed
 from dialac_jax.perturbation import Perturbed, prepared
 from dialac_jax.play import seeds
@@ -44,6 +43,7 @@ from dialac_jax.results.traces import (
 )
 from dialac_jax.stages.evaluate import controls
 from dialac_jax.stages.treatment import Treatment
+from dialac_jax.workers import Advance
 
 _STREAMED_STATES = 1024
 

@@ -1,4 +1,4 @@
-"""Runs independent jobs side by side, since one alone leaves cores idle.
+"""Runs independent errands side by side, since one alone leaves cores idle.
 
 XLA and EnvPool split a small batch poorly, and compiling takes one core. Both release Python's
 lock, so threads are enough, and an agent need not be picklable.
@@ -18,7 +18,7 @@ from dialac_jax.terminal import progress_bar
 Advance = Callable[[int], object]
 
 
-class Job(NamedTuple):
+class Errand(NamedTuple):
     """`work` tells its argument how many more of the `total` steps or episodes are behind it."""
 
     title: str
@@ -26,14 +26,14 @@ class Job(NamedTuple):
     work: Callable[[Advance], object]
 
 
-def run_jobs(jobs: Sequence[Job], side_by_side: bool) -> None:
+def run_errands(errands: Sequence[Errand], side_by_side: bool) -> None:
     """Starts them in order. After an error or Ctrl-C, each of the others stops at its next step."""
     stopping = threading.Event()
     # JAX keeps these for each thread.
     device, is_double = jax.default_device.value, jax.enable_x64.value
 
-    def run(job: Job) -> None:
-        with progress_bar(job.title, job.total) as bar:
+    def run(errand: Errand) -> None:
+        with progress_bar(errand.title, errand.total) as bar:
 
             def advance(count: int) -> None:
                 if stopping.is_set():
@@ -41,17 +41,17 @@ def run_jobs(jobs: Sequence[Job], side_by_side: bool) -> None:
                 bar.update(count)
 
             with jax.default_device(device), jax.enable_x64(is_double):
-                job.work(advance)
-            bar.update(job.total - bar.n)
+                errand.work(advance)
+            bar.update(errand.total - bar.n)
 
-    at_once = min(len(jobs), batch_sizes().jobs) if side_by_side else 1
+    at_once = min(len(errands), batch_sizes().workers) if side_by_side else 1
     if at_once <= 1:
-        for job in jobs:
-            run(job)
+        for errand in errands:
+            run(errand)
         return
     with contextlib.ExitStack() as on_leaving:
         pool = ThreadPoolExecutor(at_once)
         on_leaving.callback(pool.shutdown, cancel_futures=True)
         on_leaving.callback(stopping.set)
-        for finished in as_completed([pool.submit(run, job) for job in jobs]):
+        for finished in as_completed([pool.submit(run, errand) for errand in errands]):
             finished.result()
