@@ -3,6 +3,7 @@
 python -m benchmarks.attacks [iterations] [answers]
 """
 
+import functools
 import sys
 
 import foolbox
@@ -14,18 +15,18 @@ from pyautoattack.autopgd_base import APGDAttack
 import dialac_jax as dx
 from benchmarks.common import (
     TORCH_DEVICE,
-    beside,
+    Way,
     nature_policy,
     played_states,
-    rate,
     reference_policies,
+    side_by_side,
     timed,
     torch_twin,
 )
 from benchmarks.figures import record
 from dialac_jax.devices import on_cpu
 
-STATES = 32
+STATES, REPEATS = 32, 3
 ITERATIONS, BATCH_SIZES = (40, (8, 16, 32, 64)) if on_cpu() else (100, (1024,))
 PAPER = {"steps": 1000, "initial_const": 10}
 BUNDLED = ("Jamesbond", "Seaquest")
@@ -64,31 +65,26 @@ def iterations():
         (dx.attacks.carlini_wagner, foolbox.attacks.L2CarliniWagnerAttack),
         (dx.attacks.elastic_net, foolbox.attacks.EADAttack),
     )
+
+    def ways(call):
+        return [Way(functools.partial(call, size), size * ITERATIONS) for size in BATCH_SIZES]
+
+    def our_ways(attack):
+        return ways(
+            lambda size: dx.attacks.run(attack, KEY, policy, states[:size], batch_size=size)
+        )
+
+    runners = {size: foolbox_runner(policy, states[:size])[0] for size in BATCH_SIZES}
     for make_ours, make_theirs in pairs:
-        attack, ours, theirs = make_ours(steps=ITERATIONS, searches=1, early_stop=False), {}, {}
-        for size in BATCH_SIZES:
-            run, _ = foolbox_runner(policy, states[:size])
-            theirs[size] = rate(lambda: run(make_theirs(**fixed), size), size * ITERATIONS, 0)
-            ours[size] = rate(
-                lambda: dx.attacks.run(attack, KEY, policy, states[:size], batch_size=size),
-                size * ITERATIONS,
-                0,
-            )
-        work = f"`{make_ours.__name__}` iterations"
-        yield beside(work, max(ours.values()), "Foolbox", max(theirs.values()))
+        ours = our_ways(make_ours(steps=ITERATIONS, searches=1, early_stop=False))
+        theirs = ways(lambda size: runners[size](make_theirs(**fixed), size))
+        yield side_by_side(f"`{make_ours.__name__}` iterations", ours, "Foolbox", theirs, REPEATS)
 
     twin = torch_twin(policy).to(memory_format=torch.channels_last)
     apgd = APGDAttack(twin, n_iter=ITERATIONS, eps=1 / 255, device=TORCH_DEVICE)
-    attack, ours, theirs = dx.attacks.pgd(steps=ITERATIONS), [], []
-    for size in BATCH_SIZES:
-        batch, work = states[:size], size * ITERATIONS
-        theirs.append(
-            rate(lambda: apgd.perturb(torch.tensor(batch, device=TORCH_DEVICE)).cpu(), work, 0)
-        )
-        ours.append(
-            rate(lambda: dx.attacks.run(attack, KEY, policy, batch, batch_size=size), work, 0)
-        )
-    yield beside("`pgd` iterations", max(ours), "AutoAttack's APGD", max(theirs))
+    ours = our_ways(dx.attacks.pgd(steps=ITERATIONS))
+    theirs = ways(lambda size: apgd.perturb(torch.tensor(states[:size], device=TORCH_DEVICE)).cpu())
+    yield side_by_side("`pgd` iterations", ours, "AutoAttack's APGD", theirs, REPEATS)
 
 
 def quickest(function):

@@ -2,7 +2,9 @@
 
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -29,15 +31,40 @@ def rate(function, items, seconds=0.6):
     return items / np.median(times)
 
 
-def alternating(*functions, repeats=7):
+def alternating(*functions, repeats=7, warm=False):
     """The median seconds of each, taken in turn so that a slow spell falls on all alike."""
-    rounds = [[timed(function)[0] for function in functions] for _ in range(1 + repeats)]
-    return np.median(rounds[1:], axis=0)
+    for function in () if warm else functions:
+        timed(function)
+    rounds = [[timed(function)[0] for function in functions] for _ in range(repeats)]
+    return np.median(rounds, axis=0)
+
+
+class Way(NamedTuple):
+    """One way to do some work, such as at one batch size. A call does `items` of it."""
+
+    call: Callable
+    items: float
+
+
+def side_by_side(work, our_ways, peer, their_ways, repeats=7):
+    """A row of two rates. A brief trial picks each side's fastest way, and those then alternate."""
+    ours, theirs = (
+        max(ways, key=lambda way: way.items / alternating(way.call, repeats=repeats // 2)[0])
+        for ways in (our_ways, their_ways)
+    )
+    our_seconds, their_seconds = alternating(ours.call, theirs.call, repeats=repeats, warm=True)
+    return beside(work, ours.items / our_seconds, peer, theirs.items / their_seconds)
 
 
 def beside(work, ours, peer, theirs):
     """A row of two rates."""
-    return {"work": work, "ours": ours, "beside": peer, "theirs": theirs, "ratio": ours / theirs}
+    return {
+        "a second": work,
+        "ours": ours,
+        "beside": peer,
+        "theirs": theirs,
+        "ratio": ours / theirs,
+    }
 
 
 def nature_policy():

@@ -1,5 +1,7 @@
 """`probe` beside PyTorch on the dueling Nature network, and a gradient in and out of `lax.scan`."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import torch
@@ -8,10 +10,10 @@ from jax import lax
 import dialac_jax as dx
 from benchmarks.common import (
     TORCH_DEVICE,
-    beside,
+    Way,
     nature_policy,
     played_states,
-    rate,
+    side_by_side,
     torch_twin,
 )
 from benchmarks.figures import record
@@ -19,7 +21,7 @@ from dialac_jax.devices import on_cpu
 
 BATCH_SIZES = (8, 16, 32, 64, 128) if on_cpu() else (32, 2048)
 MATRIX_SIDE = 1024 if on_cpu() else 8192
-SCAN_LENGTH = 20
+SCAN_LENGTH, REPEATS = 20, 21
 PROBE_FLOPS = 43.8e6  # Q and its input gradient, with both streams.
 
 
@@ -35,17 +37,13 @@ def torch_probe(model, states):
     return result
 
 
-def torch_rates(policy, states):
-    """For each batch size, in the better of PyTorch's two memory layouts."""
-    rates = dict.fromkeys(BATCH_SIZES, 0)
+def torch_ways(policy, states):
+    """Each batch size, in each of PyTorch's two memory layouts."""
     for layout in (torch.contiguous_format, torch.channels_last):
         model = torch_twin(policy).to(memory_format=layout)
         for size in BATCH_SIZES:
-            batch = torch.tensor(states[:size], device=TORCH_DEVICE).contiguous(
-                memory_format=layout
-            )
-            rates[size] = max(rates[size], rate(lambda: torch_probe(model, batch), size, 0.3))
-    return rates
+            batch = torch.tensor(states[:size], device=TORCH_DEVICE)
+            yield Way(partial(torch_probe, model, batch.contiguous(memory_format=layout)), size)
 
 
 def ascend(policy, states):
@@ -58,26 +56,23 @@ def ascend_in_scan(policy, states):
 
 
 def probe_rows(policy, states):
-    probe, ours = jax.jit(jax.vmap(dx.probe, (None, 0))), {}
-    for size in BATCH_SIZES:
-        batch = jnp.asarray(states[:size])
-        ours[size] = rate(lambda: probe(policy, batch), size)
+    probe, work = jax.jit(jax.vmap(dx.probe, (None, 0))), "`probe` states"
+    ours = [Way(partial(probe, policy, jnp.asarray(states[:size])), size) for size in BATCH_SIZES]
     # On a GPU, PyTorch's convolutions round to TF32 unless told not to. Ours never do.
     for rounds in (False,) if on_cpu() else (False, True):
         torch.backends.cudnn.allow_tf32 = rounds
-        theirs, peer = torch_rates(policy, states), "PyTorch in TF32" if rounds else "PyTorch"
-        yield beside("`probe` states", max(ours.values()), peer, max(theirs.values()))
-        yield beside("`probe` states at batch 32", ours[32], peer, theirs[32])
+        peer = "PyTorch in TF32" if rounds else "PyTorch"
+        yield side_by_side(work, ours, peer, torch_ways(policy, states), REPEATS)
 
     matrix = jax.random.normal(jax.random.key(0), (MATRIX_SIDE, MATRIX_SIDE))
     product = jax.jit(lambda x: jnp.matmul(x, x, precision="highest"))
-    limit = rate(lambda: product(matrix), 2 * MATRIX_SIDE**3) / PROBE_FLOPS
-    yield beside("`probe` states", max(ours.values()), "The rate of large products", limit)
+    limit = Way(partial(product, matrix), 2 * MATRIX_SIDE**3 / PROBE_FLOPS)
+    yield side_by_side(work, ours, "The rate of large matrix products", [limit], REPEATS)
 
-    batch, alone = jnp.asarray(states[:32]), jax.jit(ascend)
-    outside = rate(lambda: alone(policy, batch), 32)
-    inside = rate(lambda: ascend_in_scan(policy, batch), 32 * SCAN_LENGTH)
-    yield beside("Gradients in `lax.scan`", inside, "Ours outside it", outside)
+    batch = jnp.asarray(states[:32])
+    inside = Way(partial(ascend_in_scan, policy, batch), 32 * SCAN_LENGTH)
+    outside = Way(partial(jax.jit(ascend), policy, batch), 32)
+    yield side_by_side("Gradients in `lax.scan`", [inside], "Ours outside it", [outside], REPEATS)
 
 
 if __name__ == "__main__":

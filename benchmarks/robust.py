@@ -6,12 +6,13 @@ import jax
 import numpy as np
 
 import dialac_jax as dx
-from benchmarks.common import rate
+from benchmarks.common import alternating
 from benchmarks.figures import record
 from dialac_jax.training.learner import new_learner, update
 from dialac_jax.training.replay import Batch
 from dialac_jax.training.settings import SMALL_NETWORK
 
+SOLVERS = ("interval", "pgd", "crown_ibp")
 RECIPES = {
     "Small, batches of 256": (SMALL_NETWORK, dx.TrainSettings()),
     "Nature, batches of 32": (
@@ -21,7 +22,7 @@ RECIPES = {
 }
 
 
-def seconds_an_update(architecture, settings):
+def updater(architecture, settings):
     policy, rng = dx.new_policy(jax.random.key(0), architecture), np.random.default_rng(0)
     frames = jax.numpy.asarray(rng.integers(256, size=(4096, 84, 84), dtype=np.uint8))
     slots, next_slots = rng.integers(len(frames), size=(2, settings.batch_size, 4), dtype=np.int32)
@@ -34,17 +35,19 @@ def seconds_an_update(architecture, settings):
         learner, errors = update(policy.network, settings, learner, frames, batch, 1e-6, ramped)
         return learner, errors
 
-    return 1 / rate(step, 1, seconds=1.5)
+    return step
 
 
 def rows():
     for name, (architecture, settings) in RECIPES.items():
-        vanilla = seconds_an_update(architecture, settings)
-        row = {"network": name, "vanilla, ms": 1000 * vanilla}
-        for solver in ("interval", "pgd", "crown_ibp"):
-            robust = dataclasses.replace(settings, robust_weight=0.01, robust_solver=solver)
-            row[f"`{solver}`"] = seconds_an_update(architecture, robust) / vanilla
-        yield row
+        robust = [
+            dataclasses.replace(settings, robust_weight=0.01, robust_solver=solver)
+            for solver in SOLVERS
+        ]
+        steps = [updater(architecture, each) for each in (settings, *robust)]
+        vanilla, *others = alternating(*steps, repeats=5)
+        ratios = {f"`{solver}`": x / vanilla for solver, x in zip(SOLVERS, others, strict=True)}
+        yield {"network": name, "vanilla, ms": 1000 * vanilla, **ratios}
 
 
 if __name__ == "__main__":

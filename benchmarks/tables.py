@@ -2,7 +2,8 @@
 
     python -m benchmarks.tables
 
-A page asks for one with the lines `<!-- table: NAME -->` and `<!-- end -->`.
+A page asks for one with the lines `<!-- table: NAME -->` and `<!-- end -->`. With `timed` in
+place of `table`, the machine and the versions follow it.
 """
 
 import functools
@@ -12,7 +13,7 @@ from pathlib import Path
 from benchmarks.figures import stored
 
 DOCS = Path(__file__).parent.parent / "docs"
-_BLOCK = re.compile(r"(<!-- table: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+_BLOCK = re.compile(r"(<!-- (table|timed): (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def markdown(rows):
@@ -27,10 +28,20 @@ def filled(page, entries):
 
 
 def _block(entries, match):
-    opening, name, closing = match.groups()
+    opening, kind, name, closing = match.groups()
     if not (found := [entry for entry in entries if entry["table"] == name]):
         raise KeyError(f"figures.json has no table named {name!r}.")
-    return opening + "\n".join(markdown(entry["rows"]) for entry in found) + closing
+    tables = [
+        markdown(entry["rows"]) + (_machine(entry) if kind == "timed" else "") for entry in found
+    ]
+    return opening + "\n".join(tables) + closing
+
+
+def _machine(entry):
+    cores = f"{entry['cores']} core{'s' * (entry['cores'] > 1)} of an {entry['processor']}"
+    where = cores if entry["device"] == "CPU" else f"an {entry['device']} beside {cores}"
+    versions = ", ".join(f"{name} {version}" for name, version in entry["versions"].items())
+    return f"\n*Measured on {where}, with Python {entry['python']}, {versions}.*\n"
 
 
 def _cell(value):

@@ -4,6 +4,8 @@ A mask selects the steps that count, so episodes of unequal length can share a p
 undefined correlation is NaN, never 0, and `why_undetermined` gives the reason.
 """
 
+from collections import OrderedDict
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -47,20 +49,24 @@ def kendall(x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = None) -> Array:
 
 def why_undetermined(x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = None) -> str | None:
     """Why the three correlations of these series are NaN, or None where they are defined."""
-    x, y, mask = _series(x, y, mask)
-    for reason, applies in _obstacles(x, y, mask).items():
+    for reason, applies in jax.device_get(_obstacles(x, y, mask)).items():
         if applies:
-            return f"{reason} (n = {np.sum(mask)})"
+            return f"{reason} (n = {np.size(x) if mask is None else np.count_nonzero(mask)})"
     return None
 
 
-def _obstacles(x: Array, y: Array, mask: Array) -> dict[str, Array]:
-    return {
-        f"fewer than {MIN_SAMPLES} samples": jnp.sum(mask) < MIN_SAMPLES,
-        "a value is not finite": jnp.any(mask & ~(jnp.isfinite(x) & jnp.isfinite(y))),
-        "the first series is constant": jnp.all(~mask | (x == x[jnp.argmax(mask)])),
-        "the second series is constant": jnp.all(~mask | (y == y[jnp.argmax(mask)])),
-    }
+@jax.jit
+def _obstacles(x: ArrayLike, y: ArrayLike, mask: ArrayLike | None) -> OrderedDict[str, Array]:
+    """The first that applies is the reason. `jit` would sort a plain dict."""
+    x, y, mask = _series(x, y, mask)
+    return OrderedDict(
+        {
+            f"fewer than {MIN_SAMPLES} samples": jnp.sum(mask) < MIN_SAMPLES,
+            "a value is not finite": jnp.any(mask & ~(jnp.isfinite(x) & jnp.isfinite(y))),
+            "the first series is constant": jnp.all(~mask | (x == x[jnp.argmax(mask)])),
+            "the second series is constant": jnp.all(~mask | (y == y[jnp.argmax(mask)])),
+        }
+    )
 
 
 def _if_determined(value: Array, x: Array, y: Array, mask: Array) -> Array:
