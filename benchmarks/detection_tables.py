@@ -77,6 +77,10 @@ def signal_rows(atari, others):
         both = f"{harm(tried, without)}, up from {harm(tried, AT_LARGER_BUDGET)}"
         return both if tried else NOT_MEASURED
 
+    def more_false_alarms(without):
+        tried = [r["clean"]["alarms"] for r in atari + others if without in r["clean"]["alarms"]]
+        return sum(alarms[without] - alarms[OURS] for alarms in tried)
+
     monitors = {name for r in atari + others for name in r["clean"]["alarms"]}
     return [
         {"signal": without.removeprefix(WITHOUT)}
@@ -86,6 +90,7 @@ def signal_rows(atari, others):
             "gross": lost(atari + others, ["gross"], without),
             f"gross, {BARE}": lost(others, ["gross"], f"{BARE}, {without}", BARE),
             "harm at 4/255": harms(without),
+            "more false alarms": more_false_alarms(without),
         }
         for without in sorted(name for name in monitors if name.startswith(WITHOUT))
     ]
