@@ -22,7 +22,7 @@ def score(policy, **options):
 
 def rows(names):
     kept = {row["policy"]: row for row in rows_so_far("scores") if names}
-    for name in dx.bundled_policies():
+    for name in sorted(dx.bundled_policies(), key=lambda name: ("-" in name, name)):
         if name in kept and name not in names:
             yield kept[name]
             continue

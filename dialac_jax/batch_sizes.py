@@ -16,6 +16,7 @@ _VARIABLE = "DIALAC_BATCH_SIZES"
 # A bound on what one state takes in an iterative attack on the Nature network.
 _BYTES_A_STATE = 8 << 20
 _MOST_STATES = 1024
+_STATES_A_HEAVY_ROW = 32
 _MOST_WORKERS = 4  # Each has its own memory, and their Python runs one at a time.
 
 
@@ -24,6 +25,7 @@ class BatchSizes(NamedTuple):
 
     Attributes:
         states: for a function of one state.
+        heavy: rows that each hold several states, or a gradient or a bound for each action.
         attacked: states under an attack, each of which carries several images.
         fewest_attacked: a search halves its batch as states finish, down to this. Each halving
             compiles anew.
@@ -38,6 +40,7 @@ class BatchSizes(NamedTuple):
     """
 
     states: int
+    heavy: int
     attacked: int
     fewest_attacked: int
     episodes: int
@@ -53,6 +56,7 @@ class BatchSizes(NamedTuple):
 # their compiled code.
 _CPU = BatchSizes(
     states=32,
+    heavy=4,
     attacked=8,
     fewest_attacked=4,
     episodes=32,
@@ -81,6 +85,7 @@ def for_accelerator(memory: int | None, devices: int) -> BatchSizes:
     states = min(_MOST_STATES, 1 << fitting.bit_length() - 1) * devices
     return BatchSizes(
         states=states,
+        heavy=max(states // _STATES_A_HEAVY_ROW, 1),
         attacked=states,
         fewest_attacked=min(128, states),
         episodes=256,

@@ -157,7 +157,8 @@ def judge(
     change, actor = jnp.abs(seen - clean), acting(agent, key)
     # Two roundings of one grey level can differ in the last bit, which is no perturbation.
     change = jnp.where(change <= jnp.finfo(change.dtype).eps * jnp.abs(clean), 0, change)
-    q, q_seen = actor(clean), actor(seen)
+    # Admitted as a measurement would admit it, so that XLA makes one forward pass for both.
+    q, q_seen = actor(clean), actor(agent.admit(seen))
     action, l1 = jnp.argmax(q_seen), change.sum()
     is_finite = jnp.isfinite(jnp.array([q.max(), q_seen.max(), l1])).all()
     flipped = is_finite & (action != jnp.argmax(q))
@@ -172,11 +173,10 @@ def judge(
 
 def perturb(perturbation: Perturbation, agent: Agent, obs: Array, key: Array) -> Perturbed:
     """Applies any perturbation, and judges it with `agent`, whichever network it was aimed at."""
+    if isinstance(perturbation, CompiledPerturbation):
+        return perturbation(key, agent, obs)  # It ends in `judge`, with this very agent.
     clean = agent.admit(obs)
-    # Ours are quicker on bytes. A user's own gets the floats that it is expected to give back.
-    result = perturbation(
-        key, agent, obs if isinstance(perturbation, CompiledPerturbation) else clean
-    )
+    result = perturbation(key, agent, clean)
     seen = result.obs if isinstance(result, Perturbed) else result
     if not isinstance(seen, Array) or seen.shape != agent.spec.shape:
         found = seen.shape if isinstance(seen, Array) else f"a {type(seen).__name__}"

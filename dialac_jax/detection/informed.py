@@ -18,6 +18,7 @@ from jax import Array, lax
 from dialac_jax.agent.agent import Agent
 from dialac_jax.agent.pixels import GREY_LEVELS, to_uint8
 from dialac_jax.attacks.base import Target, objective_gradient
+from dialac_jax.batch_sizes import batch_sizes
 from dialac_jax.batching import map_rows, take_rows
 from dialac_jax.detection.monitor import Monitor, MonitorState, advance, read, score_ahead
 from dialac_jax.detection.recording import Move
@@ -73,7 +74,7 @@ class InformedRelay(Relay):
     ) -> np.ndarray:
         states = take_rows(self._states, which)
         rows = obs, self._shown[which], states, Move(actions, rewards)
-        shown, states = map_rows(self._tamper, self._shared, rows, batch_size=4)
+        shown, states = map_rows(self._tamper, self._shared, rows, batch_size=batch_sizes().heavy)
         for whole, part in zip(*map(jax.tree.leaves, (self._states, states)), strict=True):
             whole[which] = part
         self._shown[which] = shown

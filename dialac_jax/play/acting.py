@@ -1,7 +1,6 @@
 """One step of episodes that are played from Python: what each sees, and what it then does."""
 
 import collections
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -124,13 +123,12 @@ def _perturb_and_decide(
     rank: Array,
 ) -> tuple[Decision, tuple[Any, ...]]:
     """Each array has a row for each perturbation."""
-    results = [
-        perturb(perturbation, agent, obs[row], key_from_words(key_words[row]))
-        for row, perturbation in enumerate(perturbations)
-    ]
-    seen, *judged = jax.tree.map(lambda *rows: jnp.stack(rows), *results)
-    decide_each = jax.vmap(functools.partial(decide, measure, agent))
-    return decide_each(seen, key_words, fixed_action, rank), tuple(judged)
+    results = []
+    for row, perturbation in enumerate(perturbations):
+        seen, *judged = perturb(perturbation, agent, obs[row], key_from_words(key_words[row]))
+        decision = decide(measure, agent, seen, key_words[row], fixed_action[row], rank[row])  # type: ignore[arg-type]
+        results.append((decision, tuple(judged)))
+    return jax.tree.map(lambda *rows: jnp.stack(rows), *results)
 
 
 def _write(wholes: Sequence[Any], rows: np.ndarray, parts: Sequence[Any]) -> None:

@@ -1,5 +1,6 @@
 """Episodes' observations, kept on disk so that memory does not grow with their number."""
 
+import itertools
 import tempfile
 from collections.abc import Sequence
 from typing import IO, Any
@@ -7,12 +8,11 @@ from typing import IO, Any
 import numpy as np
 
 from dialac_jax.agent.agent import Agent
+from dialac_jax.batch_sizes import batch_sizes
 from dialac_jax.envs.interface import Environment
 from dialac_jax.errors import DialacError
 from dialac_jax.play.episode import Episode
 from dialac_jax.play.loop import play
-
-_AT_ONCE = 8
 
 
 class Spilled(Sequence[np.ndarray]):
@@ -34,8 +34,8 @@ class Spilled(Sequence[np.ndarray]):
 def observations(agent: Agent, env: Environment, episodes: Sequence[Episode]) -> Spilled:
     """What the agent sees at the steps that each episode keeps."""
     file, offsets = tempfile.TemporaryFile(), []  # noqa: SIM115
-    for first in range(0, len(episodes), _AT_ONCE):
-        for played in play(agent, env, episodes[first : first + _AT_ONCE], measure=None):
+    for some in itertools.batched(episodes, batch_sizes().acting):
+        for played in play(agent, env, some, measure=None):
             offsets.append(file.tell())
             try:
                 np.save(file, played.obs)

@@ -10,6 +10,7 @@ from jax import Array
 
 from dialac_jax.agent.agent import Agent
 from dialac_jax.agent.layers import kernel_constants
+from dialac_jax.batch_sizes import batch_sizes
 from dialac_jax.batching import map_states
 from dialac_jax.files import Json
 from dialac_jax.geometry import theory
@@ -25,7 +26,6 @@ from dialac_jax.results.traces import Examined, Named, Pair, evenly_spaced
 
 ASCENT_SHARE, _ASCENT_STEPS_APART, _ASCENT_SPAN = 0.1, 8, 1000
 _SIMPLICES, _POINTS = 32, 3
-_SMALL_BATCH = 4  # Each row holds several states, or a gradient for each action.
 
 
 def convexity(agent: Agent, states: np.ndarray, probed: Probe, rng: np.random.Generator) -> Named:
@@ -43,7 +43,8 @@ def convexity(agent: Agent, states: np.ndarray, probed: Probe, rng: np.random.Ge
         if len(groups) and probed.advantage.any():
             weights = np.float32(rng.dirichlet(np.ones(k), (len(groups), _POINTS)))
             rows = states[groups[:, 0]], states[groups[:, 1:]], weights
-            gaps = map_states(_gap, agent, *rows, batch_size=_SMALL_BATCH) / probed.advantage.mean()
+            gaps = map_states(_gap, agent, *rows, batch_size=batch_sizes().heavy)
+            gaps = gaps / probed.advantage.mean()
         arrays[str(k)] = np.float32(gaps).ravel()
     return arrays
 
@@ -82,7 +83,7 @@ def clean_checks(
             for factor in FACTORS
         },
         ascent=map_states(theory.steepest_ascent, agent, few, np.full(len(few), path, np.float32)),
-        **map_states(theory.proximity, agent, few, batch_size=_SMALL_BATCH)._asdict(),
+        **map_states(theory.proximity, agent, few, batch_size=batch_sizes().heavy)._asdict(),
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from dialac_jax.agent.agent import Agent, as_agent
+from dialac_jax.batch_sizes import batch_sizes
 from dialac_jax.batching import map_states
 from dialac_jax.errors import DialacError
 from dialac_jax.geometry.bounds import boundable, certified, greedy_worst_case
@@ -47,7 +48,9 @@ class Certifying(Computing):
         agent, shared = self.sample.subject.agent, (np.array(self.epsilons, np.float32),)
 
         def certify(states: np.ndarray, *randomness: object) -> Certified:
-            proved = map_states(_certified, agent, states, shared=shared, batch_size=4)
+            proved = map_states(
+                _certified, agent, states, shared=shared, batch_size=batch_sizes().heavy
+            )
             return Certified(proved.mean(0))
 
         return self.sample.each(indices, certify, advance)
