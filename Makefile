@@ -9,7 +9,7 @@ VERSION := $(shell cat .python-version)
 NAMES := python$(VERSION) $(shell seq -f python3.%g 30 -1 10) python3
 PYTHON ?= $(shell for name in $(NAMES); do $$name -c '' 2>/dev/null && echo $$name && break; done)
 VENV ?= .venv
-BENCHMARKS ?= gradients attacks worst_case defences play agents training robust monitoring features scores
+BENCHMARKS ?= gradients attacks worst_case defences play agents training robust monitoring features scores main_job
 BIN := $(VENV)/bin
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 RUNTIME := $(VENV)/.installed-$(or $(ACCELERATOR),cpu)

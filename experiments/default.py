@@ -2,7 +2,7 @@
 
     make experiment GAME=TimePilot
 
-It takes 12 minutes or more on two cores, half of it in closed-loop play.
+It takes about 12 minutes on two cores, over half of it in the three iterative attacks.
 A game with no bundled policy is first trained as in `cpu`.
 """
 
