@@ -96,7 +96,8 @@ def rows(games):
 
             # Foolbox's blur is a search, so that row has no peer.
             has_peer = bool(theirs) or not ours
-            sides = [our_play] + [functools.partial(torch_play, twin, game, theirs)] * has_peer
+            their_play = functools.partial(torch_play, twin, game, theirs)
+            sides = [our_play, their_play] if has_peer else [our_play]
             for side in sides:
                 side(2)  # To compile.
             whole = [functools.partial(side, STEPS) for side in sides]

@@ -4,7 +4,6 @@ XLA and EnvPool split a small batch poorly, and compiling takes one core. Both r
 lock, so threads are enough, and an agent need not be picklable.
 """
 
-import contextlib
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
@@ -49,9 +48,10 @@ def run_errands(errands: Sequence[Errand], side_by_side: bool) -> None:
         for errand in errands:
             run(errand)
         return
-    with contextlib.ExitStack() as on_leaving:
-        pool = ThreadPoolExecutor(at_once)
-        on_leaving.callback(pool.shutdown, cancel_futures=True)
-        on_leaving.callback(stopping.set)
+    pool = ThreadPoolExecutor(at_once)
+    try:
         for finished in as_completed([pool.submit(run, errand) for errand in errands]):
             finished.result()
+    finally:
+        stopping.set()
+        pool.shutdown(cancel_futures=True)
