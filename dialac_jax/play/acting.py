@@ -17,7 +17,7 @@ from dialac_jax.batch_sizes import batch_sizes
 from dialac_jax.batching import join_rows, map_rows, stack_padded, take_rows
 from dialac_jax.keys import key_from_words
 from dialac_jax.perturbation import Perturbation, Perturbed, perturb, unperturbed
-from dialac_jax.play.episode import Cues
+from dialac_jax.play.episode import BY_POLICY, Cues
 from dialac_jax.play.step import Decision, Measure, View, background_words, decide, refuse_nan
 from dialac_jax.play.threats import OnNewestFrame
 from dialac_jax.play.trace import Effect, effect_of
@@ -50,11 +50,17 @@ def act(
     cues: Cues,
 ) -> Acted:
     """`held` has the stacks with their older frames as they were perturbed."""
-    is_clean = np.array([view.is_clean for view in views])[view_of]
     # These are perturbed, measured and acted on in one call, and their floats stay on the device.
     is_fused = np.array(list(map(_can_fuse, views)))[view_of] & cues.perturb & ~cues.keep
     result = _see(agent, views, np.where(is_fused, -1, view_of), obs, held, cues)
     perturbed = _with_backgrounds(agent, views, view_of, result.obs, cues)
+    is_known = cues.known_action != BY_POLICY
+    if is_known.all() and not cues.perturb.any() and views[0].measure is None:
+        no = np.zeros(len(obs), bool)
+        decision = Decision(cues.known_action, greedy=no, has_nan=no, measured=None)
+        return Acted(decision, effect_of(cues.perturb, result), np.asarray(result.obs), perturbed)
+
+    is_clean = np.array([view.is_clean for view in views])[view_of]
     parts, order = [], []
     # One call serves all clean rows, which stay bytes, and one all that the host has perturbed.
     for clean, seen in ((True, obs), (False, perturbed)):
@@ -65,7 +71,7 @@ def act(
             function = Partial(decide, alike[0].measure)
             parts.append(map_rows(function, (agent,), arrays, batch_size(alike)))
             order.append(np.flatnonzero(rows))
-    for numbers in _fused_together(views):
+    for numbers in _fused_together(views) if is_fused.any() else ():
         columns = [np.flatnonzero(is_fused & (view_of == number)) for number in numbers]
         if any(map(len, columns)):
             rows, decision, judged = _fused(agent, [views[n] for n in numbers], columns, obs, cues)
@@ -73,9 +79,9 @@ def act(
             order.append(rows)
             parts.append(decision)
 
-    decision = parts[0]
-    if len(parts) > 1 or is_fused.any():
-        decision = take_rows(join_rows(parts), np.argsort(np.concatenate(order)))
+    decision, places = parts[0], np.concatenate(order)
+    if len(parts) > 1 or np.any(np.diff(places) < 0):
+        decision = take_rows(join_rows(parts), np.argsort(places))
     if decision.has_nan.any():
         agent.spec.check(obs, batched=True)
     refuse_nan(decision.has_nan)

@@ -35,6 +35,8 @@ class Episode:
         modify: "second" or "worst": the action to take instead of the best.
         modify_share: the chance of that at each step.
         replay: an action for each step, to play whatever the policy would do.
+        known_actions: those that its first steps took when it was played before. They spare the
+            network where nothing is measured or perturbed, and `greedy` is then False.
         keep_obs: whether to keep what the agent saw, or a mask of the steps to keep.
     """
 
@@ -51,6 +53,7 @@ class Episode:
     modify: str = "second"
     modify_share: float = 0.0
     replay: np.ndarray | None = None
+    known_actions: np.ndarray | None = None
     keep_obs: bool | np.ndarray = False
 
     def __post_init__(self) -> None:
@@ -75,12 +78,14 @@ class Cues(NamedTuple):
     Attributes:
         key_words: of the step's random key, along a last axis of two.
         fixed_action: a random or replayed one, or `BY_POLICY`.
+        known_action: one of the episode's `known_actions`, or `BY_POLICY`.
         rank: of the action that the policy then chooses. 0 is the best.
         is_last: whether the limit ends the episode here.
     """
 
     key_words: Any
     fixed_action: Any
+    known_action: Any
     rank: Any
     perturb: Any
     keep: Any
@@ -119,6 +124,7 @@ class Script:
         fixed = np.where(explore < self._epsilon, action * self._actions, BY_POLICY).astype(
             np.int32
         )
+        known = np.full_like(fixed, BY_POLICY)
         rank, keep = np.zeros(fixed.shape, np.int32), np.zeros(fixed.shape, bool)
         for i, episode in enumerate(self.episodes):
             if i in self._modifying:
@@ -126,6 +132,9 @@ class Script:
                 rank[:, i] = RANKS[episode.modify] * is_modified
             if episode.replay is not None:
                 fixed[:, i] = _block(episode.replay, first_step, count)
+            if episode.known_actions is not None:
+                actions = episode.known_actions[first_step : first_step + count]
+                known[: len(actions), i] = actions
             is_mask = np.ndim(episode.keep_obs) > 0
             keep[:, i] = (
                 _block(episode.keep_obs, first_step, count) if is_mask else episode.keep_obs
@@ -133,6 +142,7 @@ class Script:
         return Cues(
             key_words=np.stack(np.broadcast_arrays(self._key_words, np.uint32(steps)), axis=-1),
             fixed_action=fixed,
+            known_action=known,
             rank=rank,
             perturb=(perturb < self._share) & (steps >= self._start),
             keep=keep,

@@ -1,3 +1,4 @@
+import dataclasses
 from unittest import mock
 
 import jax
@@ -204,6 +205,18 @@ def test_replayed_actions_visit_the_same_states_without_the_perturbation():
     np.testing.assert_allclose(seen - real, np.tile([0, 0, 0, 3.0], (len(seen), 1)), atol=1e-5)
     with pytest.raises(dx.DialacError, match="an action for each of 500 steps"):
         dx.rollout(policy, replay=shifted.actions)
+
+
+def test_known_actions_spare_the_network_and_change_nothing_that_is_seen():
+    policy, shift = cartpole_policy(), dx.shifts.mask([0, 0, 0, 0.3])
+    episode = dx.Episode(max_steps=9, perturbation=shift, start_step=6, keep_obs=True)
+    first = dx.play_episodes(policy, None, [episode], measure=None)
+    known = dataclasses.replace(episode, known_actions=first.actions[0, :8])
+    with mock.patch.object(acting, "map_rows", wraps=acting.map_rows) as calls:
+        again = dx.play_episodes(policy, None, [known], measure=None)
+    assert calls.call_count == 3
+    assert_array_equal(again.actions, first.actions)
+    assert_array_equal(again.obs, first.obs)
 
 
 def test_on_an_accelerator_conditions_share_a_call_and_play_as_they_would_alone(monkeypatch):

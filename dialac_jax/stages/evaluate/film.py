@@ -31,13 +31,14 @@ class Filming(Computing):
     threat: str
 
     def compute(self, indices: range, advance: Advance) -> Film:
-        subject, start = self.sample.subject, min(_LATEST_START, int(self.sample.lengths()[0]) // 2)
+        subject, whole = self.sample.subject, self.sample.episode(0)
+        assert whole.known_actions is not None
+        start = min(_LATEST_START, len(whole.known_actions) // 2)
         filmed = np.arange(start + self.steps) >= start
-        clean = dataclasses.replace(
-            self.sample.clean.episode, max_steps=len(filmed), keep_obs=filmed
-        )
+        clean = dataclasses.replace(whole, max_steps=len(filmed), keep_obs=filmed)
         perturbed = dataclasses.replace(
             clean,
+            known_actions=whole.known_actions[:start],
             start_step=start,
             perturbation=self.treatment.perturbation,
             share=self.share,
@@ -48,7 +49,9 @@ class Filming(Computing):
             subject.agent, subject.env, [clean, perturbed], None, lambda _: advance(0)
         )
         actions = after.moves.actions
-        replay = dataclasses.replace(clean, replay=actions, max_steps=len(actions))
+        replay = dataclasses.replace(
+            clean, replay=actions, known_actions=actions, max_steps=len(actions)
+        )
         (replayed,) = play(subject.agent, subject.env, [replay], None)
 
         def shots(side: Played) -> Shots:

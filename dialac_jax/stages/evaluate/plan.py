@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from typing import Any, NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
 from dialac_jax import perceptual
@@ -128,11 +127,12 @@ def _varied(playing: Playing, **changes: Any) -> Playing:
 def _sample(clean: Playing, played: Order, count: int, store: Store) -> Sample:
     """`played` has at least the clean episodes that are sampled."""
 
-    def lengths() -> np.ndarray:
+    @functools.cache
+    def games() -> Games:
         receipt = receipt_for(provenance_of(played.recipe, played.episodes))
-        return store.load(played.trace, receipt, Games).steps
+        return store.load(played.trace, receipt, Games)
 
-    return Sample(clean, count, lengths)
+    return Sample(clean, count, games)
 
 
 def _lpips(folder: str, subject: Subject) -> perceptual.Lpips | None:

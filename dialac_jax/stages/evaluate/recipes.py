@@ -96,18 +96,25 @@ class Sample:
     """`count` evenly spaced states of each clean episode. Replaying is cheaper than storing them.
 
     Attributes:
-        lengths: of those episodes, once they are played. They follow from `clean`.
+        games: gives those episodes, once they are played. They follow from `clean`.
     """
 
     clean: Playing
     count: int
-    lengths: Callable[[], np.ndarray] = dataclasses.field(compare=False)
+    games: Callable[[], Games] = dataclasses.field(compare=False)
     _held: dict[int, Spilled] = dataclasses.field(default_factory=dict, compare=False)
     _lock: threading.Lock = dataclasses.field(default_factory=threading.Lock, compare=False)
 
     @property
     def subject(self) -> Subject:
         return self.clean.subject
+
+    def episode(self, index: int) -> Episode:
+        """To play again."""
+        games = self.games()
+        assert games.actions is not None
+        known = games.actions[index, : games.steps[index]]
+        return dataclasses.replace(self.clean.episode, index=index, known_actions=known)
 
     def states(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         with self._lock:
@@ -119,12 +126,9 @@ class Sample:
 
     def _replay_missing(self, indices: Sequence[int]) -> None:
         if missing := [i for i in indices if i not in self._held]:
-            lengths = self.lengths()
+            lengths = self.games().steps
             wanted = evenly_spaced(lengths, self.count, lengths.max())
-            episodes = [
-                dataclasses.replace(self.clean.episode, index=i, keep_obs=wanted[i])
-                for i in missing
-            ]
+            episodes = [dataclasses.replace(self.episode(i), keep_obs=wanted[i]) for i in missing]
             spilled = observations(self.subject.agent, self.subject.env, episodes)
             self._held.update({i: spilled[at : at + 1] for at, i in enumerate(missing)})
 
@@ -203,7 +207,7 @@ class Examining(Computing):
 
     def compute(self, indices: range, advance: Advance) -> Examined:
         subject = self.sample.subject
-        path = controls.ascent_length(subject, self.sample.clean.episode)
+        path = controls.ascent_length(subject, self.sample.episode(0))
         check = functools.partial(controls.clean_checks, subject, self.theory_states, path)
         return self.sample.each(indices, check, advance)
 
