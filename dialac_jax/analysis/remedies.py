@@ -13,7 +13,7 @@ Narrow = Callable[[Estimate], Estimate]
 
 _GROWTHS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 _MOST_SEED_GROWTH = 8  # A command lists each seed.
-_HALVING = 4
+HALVING = 4  # A sample this many times larger halves an interval.
 
 
 class Remedy(NamedTuple):
@@ -44,11 +44,11 @@ def larger_sample(group: Group, growth: int | None, what: str = "this") -> Remed
     """More episodes, or more seeds where the intervals are over those."""
     seeds = [run.evaluation.seed for run in group.runs]
     if len(seeds) > 1:
-        added = len(seeds) * ((growth or _HALVING) - 1)
+        added = len(seeds) * ((growth or HALVING) - 1)
         seeds += range(max(seeds) + 1, max(seeds) + 1 + added)
         size, overrides = f"{len(seeds)} seeds", {"sweep.seeds": ",".join(map(str, seeds))}
     else:
-        settings, factor = group.first.evaluation.settings, growth or _HALVING
+        settings, factor = group.first.evaluation.settings, growth or HALVING
         size = f"{settings.episodes * factor:,} episodes"
         overrides = {"evaluate.episodes": str(settings.episodes * factor)}
         if settings.offline_episodes:

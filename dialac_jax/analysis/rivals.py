@@ -3,7 +3,7 @@
 import numpy as np
 
 from dialac_jax.analysis.published import DUEL, PRIOR
-from dialac_jax.analysis.remedies import Narrow, Remedy
+from dialac_jax.analysis.remedies import HALVING, Narrow, Remedy
 from dialac_jax.analysis.study import Group, Reader, Study
 from dialac_jax.analysis.verdicts import (
     FAILS,
@@ -17,32 +17,31 @@ from dialac_jax.analysis.verdicts import (
 from dialac_jax.analysis.wording import counted
 from dialac_jax.files import Json
 from dialac_jax.policy.history import is_robust, trained_steps, training_curve
+from dialac_jax.results.records import TRAINED
 from dialac_jax.results.request import Request
 from dialac_jax.results.tables import frame
 from dialac_jax.statistics.correlation import MIN_SAMPLES
 from dialac_jax.statistics.intervals import CORRELATION, Estimate, mean_interval, unpaired
 
 FEWEST_SEEDS = 3
-_TRAIN_BOTH = Remedy(
-    f"This trains both kinds of agent with {FEWEST_SEEDS} seeds each, which takes hours.",
-    other=Request(
-        "sweep",
-        "cpu",
-        {
-            "sweep.seeds": ",".join(map(str, range(FEWEST_SEEDS))),
-            "sweep.variants.duel.network.head": "dueling",
-            "sweep.variants.prior.network.head": "plain",
-            "sweep.variants.prior.train.priority_exponent": "0.6",
-        },
-    ),
-)
+_RIVALS = {
+    "sweep.variants.duel.network.head": "dueling",
+    "sweep.variants.prior.network.head": "plain",
+    "sweep.variants.prior.train.priority_exponent": "0.6",
+}
+
+
+def _train_both(seeds: int = FEWEST_SEEDS) -> Remedy:
+    sentence = f"This trains both kinds of agent with {seeds} seeds each, which takes hours."
+    overrides = {"sweep.seeds": ",".join(map(str, range(seeds)))} | _RIVALS
+    return Remedy(sentence, other=Request("sweep", "cpu", overrides))
 
 
 def duel_leads(study: Study, group: Group) -> Finding:
     prior = _nearest(study, group, PRIOR)
     duel = _nearest(study, group, DUEL, prior and trained_steps(prior.first.history))
     if not (duel and prior):
-        return Finding(NOT_TESTED, f"There is no {PRIOR if duel else DUEL} agent.", _TRAIN_BOTH)
+        return Finding(NOT_TESTED, f"There is no {PRIOR if duel else DUEL} agent.", _train_both())
 
     def lead(read: Reader) -> Estimate:
         return unpaired(duel.policies.values(read), prior.policies.values(read))
@@ -54,13 +53,17 @@ def duel_leads(study: Study, group: Group) -> Finding:
         f"Duel has {counted(seeds[0], 'training seed')}, and Prior has {seeds[1]}."
     )
     if min(seeds) < FEWEST_SEEDS:
-        return Finding(INCONCLUSIVE, evidence, _TRAIN_BOTH)
+        return Finding(INCONCLUSIVE, evidence, _train_both())
 
     def decide(narrow: Narrow) -> str:
         higher = above(narrow(rho))
         return FAILS if higher == HOLDS and above(narrow(score)) == FAILS else higher
 
-    return finding(duel, decide, evidence)
+    found = finding(duel, decide, evidence)
+    if found.verdict != INCONCLUSIVE or duel.first.evaluation.policy == TRAINED:
+        return found
+    # These policies came from files, so another seed of this sweep would train no new one.
+    return found._replace(remedy=_train_both(min(seeds) * HALVING))
 
 
 def _nearest(study: Study, group: Group, algorithm: str, steps: int | None = None) -> Group | None:
@@ -82,13 +85,13 @@ def _nearest(study: Study, group: Group, algorithm: str, steps: int | None = Non
 def better_correlates_more(study: Study, group: Group) -> Finding:
     link = along_trainings_of(study, group.game)
     if not link.episodes:
-        return Finding(NOT_TESTED, "No training left enough checkpoints.", _TRAIN_BOTH)
+        return Finding(NOT_TESTED, "No training left enough checkpoints.", _train_both())
     evidence = (
         f"Over the checkpoints of {counted(link.episodes, 'training')}, the mean rank correlation "
         f"of ρ and the score is {link:.2f}."
     )
     if link.episodes < FEWEST_SEEDS:
-        return Finding(INCONCLUSIVE, evidence, _TRAIN_BOTH)
+        return Finding(INCONCLUSIVE, evidence, _train_both())
     if above(link) == INCONCLUSIVE:
         return Finding(INCONCLUSIVE, evidence, Remedy("More training seeds would narrow this."))
     return Finding(above(link), evidence)

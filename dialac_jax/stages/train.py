@@ -1,6 +1,5 @@
 """The train stage: finds the agent to study, and trains one where there is none."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -24,7 +23,7 @@ from dialac_jax.terminal import duration, progress_bar, say
 from dialac_jax.training import cost, run
 from dialac_jax.training.checkpoint import Checkpoint
 from dialac_jax.training.replay import check_fits, replay_bytes
-from dialac_jax.training.settings import SMALL_NETWORK, TrainSettings
+from dialac_jax.training.settings import TrainSettings, network_for
 
 
 def given_subject(experiment: Experiment, env: Environment, workdir: Workdir) -> Subject | None:
@@ -113,12 +112,8 @@ def _start(
         assert subject.policy
         return subject.policy, subject.policy.preprocessing, subject.env
     preprocessing = Preprocessing(**experiment.preprocessing)
-    env, network = env.preprocessed(preprocessing), experiment.network
-    # The default convolutions are sized for Atari. Any that the user chose must fit.
-    has_default_convolutions = network.convolutions == SMALL_NETWORK.convolutions
-    if not env.obs.is_image or (has_default_convolutions and not network.fits(env.obs)):
-        network = dataclasses.replace(network, convolutions=(), centred=False, gain=1.0)
-    return network, preprocessing, env
+    env = env.preprocessed(preprocessing)
+    return network_for(env.obs, experiment.network), preprocessing, env
 
 
 def _seconds(

@@ -33,7 +33,7 @@ from dialac_jax.training.learner import new_learner
 from dialac_jax.training.loop import Diverged, mean_frame, training_steps
 from dialac_jax.training.replay import check_fits
 from dialac_jax.training.revival import check_revivable
-from dialac_jax.training.settings import SMALL_NETWORK, TrainSettings
+from dialac_jax.training.settings import SMALL_NETWORK, TrainSettings, network_for
 
 POLICY_FILE, CHECKPOINT_FILE, CURVE_FILE = (
     "policy.safetensors",
@@ -70,6 +70,7 @@ def train(
         _, env = pair_up(start, env)
     else:
         env = env.preprocessed(preprocessing)
+        start = network_for(env.obs, start) if start.convolutions else start
     recipe = check_run(env, folder, settings, start, seed, preprocessing)
     if finished := finished_policy(folder, settings.steps):
         return finished

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from dialac_jax.agent.spec import ObsSpec
 from dialac_jax.errors import DialacError, check_fields, one_of, ranged
 from dialac_jax.policy.network import Architecture
 
@@ -87,3 +88,11 @@ class TrainSettings:
                 f"train.capacity_steps must be at least {least} for {self.envs} environments and "
                 f"{self.return_steps}-step returns, not {self.capacity_steps}."
             )
+
+
+def network_for(obs: ObsSpec, network: Architecture) -> Architecture:
+    """The default convolutions are sized for Atari. Any that the user chose must fit an image."""
+    has_default_convolutions = network.convolutions == SMALL_NETWORK.convolutions
+    if not obs.is_image or (has_default_convolutions and not network.fits(obs)):
+        return dataclasses.replace(network, convolutions=(), centred=False, gain=1.0)
+    return network

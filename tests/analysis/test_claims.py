@@ -12,6 +12,7 @@ from dialac_jax.analysis.explanations import explanation_row
 from dialac_jax.analysis.published import ATTACKS, SHIFTS
 from dialac_jax.analysis.rivals import along_training
 from dialac_jax.detection.dialac import ABSENT, PRESENT, UNDETERMINED
+from dialac_jax.results.records import TRAINED
 from dialac_jax.statistics.intervals import share_interval
 from tests.analysis.made_up import WOBBLE, claim, games, group, measured, run, study
 
@@ -66,6 +67,22 @@ def test_claim_2_needs_three_training_seeds_a_side():
     assert verdict(2, side(0.2, False), side(0.8, True)) == "fails"
     assert verdict(2, side(0.8, False), side(0.2, True, score=99)) == "fails"
     assert verdict(2, side(0.8, False), side(0.2, True, (0, 1, 1))) == "inconclusive"
+
+
+@pytest.mark.parametrize("policy", ["Pong-duel", TRAINED])
+def test_an_open_claim_2_asks_for_new_trainings(policy):
+    def side(rho, prior):
+        runs = [clean_at(rho + d / 100, prior=prior, digest=d) for d in range(3)]
+        for each in runs:
+            each.evaluation.policy = policy
+        return group(*runs)
+
+    duel, prior = side(0.8, False), side(0.79, True)
+    remedy = claim(2).judge(study(duel, prior), duel).remedy
+    if policy == TRAINED:
+        assert list(remedy.overrides) == ["sweep.seeds"]
+    else:
+        assert remedy.other.overrides["sweep.seeds"] == "0,1,2,3,4,5,6,7,8,9,10,11"
 
 
 def test_claim_2_pairs_like_settings_and_then_takes_the_most_seeds():

@@ -74,6 +74,12 @@ def test_it_learns_to_balance_a_pole(tmp_path, head, changes):
     assert trained > 4 * chance
 
 
+def test_the_default_network_drops_its_convolutions_for_a_vector(tmp_path):
+    policy = dx.train("CartPole", tmp_path, QUICK)
+    assert policy.architecture.convolutions == ()
+    assert policy(np.zeros(4)).shape == (2,)
+
+
 def test_a_run_can_be_extended_and_nothing_else(tmp_path):
     first = dx.train("CartPole", tmp_path, QUICK, TINY_MLP)
     assert dx.train("CartPole", tmp_path / "again", QUICK, TINY_MLP).digest() == first.digest()
