@@ -31,7 +31,7 @@ from dialac_jax.analysis.verdicts import (
     finding,
 )
 from dialac_jax.analysis.wording import listing, number
-from dialac_jax.results.records import CLOSED_LOOP, OFFLINE
+from dialac_jax.results.records import CLOSED_LOOP, OFFLINE, Unit
 from dialac_jax.results.request import Request
 from dialac_jax.results.tables import Row
 from dialac_jax.statistics.intervals import Estimate
@@ -79,6 +79,16 @@ def _lowers(changes: list[Estimate]) -> str:
     return INCONCLUSIVE if UNCLEAR in directions else FAILS if directions else NOT_TESTED
 
 
+def _deciding(group: Group, strengths: list[Unit]) -> Unit:
+    """The one whose own verdict is that of them all."""
+
+    def rank(unit: Unit) -> tuple[int, float]:
+        change = group.change(unit)
+        return (HOLDS, INCONCLUSIVE, FAILS).index(_lowers([change])), change.mean
+
+    return min(strengths, key=rank)
+
+
 def _each_lowers(functions: Sequence[str]) -> Callable[[Study, Group], Finding]:
     def judge(study: Study, group: Group) -> Finding:
         units = [group.units(OFFLINE, [function]) for function in functions]
@@ -87,7 +97,9 @@ def _each_lowers(functions: Sequence[str]) -> Callable[[Study, Group], Finding]:
         def decide(narrow: Narrow) -> str:
             return all_of(_lowers(list(map(narrow, own))) for own in changes)
 
-        sentences = [change_sentence(group, unit, unit.label) for own in units for unit in own]
+        sentences = [change_sentence(group, _deciding(group, own)) for own in units if own]
+        if any(own[1:] for own in units):
+            sentences.append("Of several strengths, the one that favours the claim most is given.")
         found = finding(group, decide, " ".join(sentences))
         return _noting_missing(found, group, OFFLINE, functions)
 

@@ -45,13 +45,13 @@ def direction(change: Estimate) -> str:
     return HIGHER if change.low > 0 else NOT_LOWER if change.low > -SMALLEST_DROP else UNCLEAR
 
 
-def change_sentence(group: Group, unit: Unit, name: str) -> str:
+def change_sentence(group: Group, unit: Unit) -> str:
     if not (change := group.change(unit)).episodes:
-        return f"Under {name}, ρ is undetermined."
+        return f"Under {unit.label}, ρ is undetermined."
     word = direction(change)
     reading = "it is unclear whether ρ is lower" if word == UNCLEAR else f"ρ is {word}"
     where = "on the same states" if unit.mode == OFFLINE else "in closed loop"
-    return f"Under {name}, {reading}: its mean change {where} is {change:.3f}."
+    return f"Under {unit.label}, {reading}: its mean change {where} is {change:.3f}."
 
 
 def direction_remedy(group: Group, unit: Unit) -> Remedy | None:

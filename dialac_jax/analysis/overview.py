@@ -75,7 +75,7 @@ class Impact(NamedTuple):
         if unit := self.offline or self.played:
             where = "offline" if self.offline else "detection"
             said.append(
-                Statement(change_sentence(group, unit, "it"), where, direction_remedy(group, unit))
+                Statement(change_sentence(group, unit), where, direction_remedy(group, unit))
             )
         if self.played and (share := flagged(group, self.played)).episodes:
             said.append(Statement(f"Algorithm 1 flagged {share:.0%} of its episodes.", "detection"))

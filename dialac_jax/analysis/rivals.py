@@ -93,7 +93,7 @@ def better_correlates_more(study: Study, group: Group) -> Finding:
     if link.episodes < FEWEST_SEEDS:
         return Finding(INCONCLUSIVE, evidence, _train_both())
     if above(link) == INCONCLUSIVE:
-        return Finding(INCONCLUSIVE, evidence, Remedy("More training seeds would narrow this."))
+        return Finding(INCONCLUSIVE, evidence, _train_both(link.episodes * HALVING // 2))
     return Finding(above(link), evidence)
 
 

@@ -144,6 +144,17 @@ def test_claims_3_and_4(number, functions, third, expected):
     assert verdict(number, [run(measured(functions[0], "closed_loop"))]) == "not tested"
 
 
+def test_the_evidence_gives_the_strength_that_decides():
+    def at(quality, rho, size):
+        made = measured("dct", "offline", rho + size * WOBBLE)
+        return made._replace(unit=replace(made.unit, swept="quality", strength=quality))
+
+    tried = group(run(at(90, 0.7, 1), at(50, 0.4, 1), at(10, 0.3, 100)))
+    evidence = claim(4).judge(study(tried), tried).evidence
+    assert evidence.startswith("Under dct (quality 50), ρ is lower")
+    assert evidence.count("Under") == 1
+
+
 @pytest.mark.parametrize(("number", "functions"), [("3b", ATTACKS), ("4b", SHIFTS)])
 @pytest.mark.parametrize(
     ("third", "expected"),
