@@ -53,11 +53,12 @@ def rows(names):
     policy = dx.load_policy(POLICY)
     for name in names:
         attacks = {
-            "none": None,
+            "clean": None,
             "by hand": by_hand(adaptive(name, policy)),
-            "worst_case": dx.attacks.worst_case(EPSILON),
-            "worst_case, lowest": dx.attacks.worst_case(EPSILON, aim="lowest"),
+            '`aim="lowest"`': dx.attacks.worst_case(EPSILON, aim="lowest"),
+            '`aim="any"`': dx.attacks.worst_case(EPSILON),
         }
+        row = {"defence": f"`{name}`"}
         for label, attack in attacks.items():
             trace = dx.rollout(
                 dx.defences.BY_NAME[name](policy),
@@ -66,15 +67,8 @@ def rows(names):
                 perturbation=attack,
                 measure=None,
             )
-            score = dx.mean_interval(trace.scores)
-            yield {
-                "defence": name,
-                "attack": label,
-                "score": score.mean,
-                "low": score.low,
-                "high": score.high,
-                "flipped": trace.effect.flipped[trace.mask].mean() if attack else 0,
-            }
+            row[label] = trace.scores.mean()
+        yield row
 
 
 if __name__ == "__main__":
