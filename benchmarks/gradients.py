@@ -21,7 +21,7 @@ from dialac_jax.devices import on_cpu
 
 BATCH_SIZES = (8, 16, 32, 64, 128) if on_cpu() else (32, 2048)
 MATRIX_SIDE = 1024 if on_cpu() else 8192
-SCAN_LENGTH, REPEATS = 20, 21
+SCAN_LENGTH, CALLS_A_TURN = 20, 16
 PROBE_FLOPS = 43.8e6  # Q and its input gradient, with both streams.
 
 
@@ -37,13 +37,24 @@ def torch_probe(model, states):
     return result
 
 
+def in_a_row(call, items):
+    """A brief call would mostly meet the other side's cache, and its threads still spinning."""
+
+    def turn():
+        for _ in range(CALLS_A_TURN):
+            jax.block_until_ready(call())
+
+    return Way(turn, items * CALLS_A_TURN)
+
+
 def torch_ways(policy, states):
     """Each batch size, in each of PyTorch's two memory layouts."""
     for layout in (torch.contiguous_format, torch.channels_last):
         model = torch_twin(policy).to(memory_format=layout)
         for size in BATCH_SIZES:
             batch = torch.tensor(states[:size], device=TORCH_DEVICE)
-            yield Way(partial(torch_probe, model, batch.contiguous(memory_format=layout)), size)
+            batch = batch.contiguous(memory_format=layout)
+            yield in_a_row(partial(torch_probe, model, batch), size)
 
 
 def ascend(policy, states):
@@ -57,22 +68,22 @@ def ascend_in_scan(policy, states):
 
 def probe_rows(policy, states):
     probe, work = jax.jit(jax.vmap(dx.probe, (None, 0))), "`probe` states"
-    ours = [Way(partial(probe, policy, jnp.asarray(states[:size])), size) for size in BATCH_SIZES]
+    ours = [in_a_row(partial(probe, policy, jnp.asarray(states[:n])), n) for n in BATCH_SIZES]
     # On a GPU, PyTorch's convolutions round to TF32 unless told not to. Ours never do.
     for rounds in (False,) if on_cpu() else (False, True):
         torch.backends.cudnn.allow_tf32 = rounds
         peer = "PyTorch in TF32" if rounds else "PyTorch"
-        yield side_by_side(work, ours, peer, torch_ways(policy, states), REPEATS)
+        yield side_by_side(work, ours, peer, torch_ways(policy, states))
 
     matrix = jax.random.normal(jax.random.key(0), (MATRIX_SIDE, MATRIX_SIDE))
     product = jax.jit(lambda x: jnp.matmul(x, x, precision="highest"))
-    limit = Way(partial(product, matrix), 2 * MATRIX_SIDE**3 / PROBE_FLOPS)
-    yield side_by_side(work, ours, "The rate of large matrix products", [limit], REPEATS)
+    limit = in_a_row(partial(product, matrix), 2 * MATRIX_SIDE**3 / PROBE_FLOPS)
+    yield side_by_side(work, ours, "The rate of large matrix products", [limit])
 
     batch = jnp.asarray(states[:32])
     inside = Way(partial(ascend_in_scan, policy, batch), 32 * SCAN_LENGTH)
-    outside = Way(partial(jax.jit(ascend), policy, batch), 32)
-    yield side_by_side("Gradients in `lax.scan`", [inside], "Ours outside it", [outside], REPEATS)
+    outside = in_a_row(partial(jax.jit(ascend), policy, batch), 32)
+    yield side_by_side("Gradients in `lax.scan`", [inside], "Ours outside it", [outside])
 
 
 if __name__ == "__main__":
