@@ -2,7 +2,7 @@
 
     make experiment GAME=TimePilot
 
-It takes about 12 minutes on two cores, over half of it in the three iterative attacks.
+It takes about 15 minutes on two slow cores, over half of it in the three iterative attacks.
 A game with no bundled policy is first trained as in `cpu`.
 """
 
