@@ -48,12 +48,14 @@ class Way(NamedTuple):
 
 def side_by_side(work, our_ways, peer, their_ways, repeats=7):
     """A row of two rates. A brief trial picks each side's fastest way, and those then alternate."""
-    ours, theirs = (
-        max(ways, key=lambda way: way.items / alternating(way.call, repeats=repeats // 2)[0])
-        for ways in (our_ways, their_ways)
-    )
+    ours, theirs = (_fastest(list(ways), repeats // 2) for ways in (our_ways, their_ways))
     our_seconds, their_seconds = alternating(ours.call, theirs.call, repeats=repeats, warm=True)
     return beside(work, ours.items / our_seconds, peer, theirs.items / their_seconds)
+
+
+def _fastest(ways, repeats):
+    seconds = alternating(*(way.call for way in ways), repeats=repeats)
+    return ways[np.argmax([way.items for way in ways] / seconds)]
 
 
 def beside(work, ours, peer, theirs):
