@@ -116,6 +116,7 @@ class Script:
         self._start = np.array([each.start_step for each in episodes])
         for episode, limit in zip(episodes, self.limits.tolist(), strict=True):
             _check_replay(episode.replay, limit, actions)
+            _check_actions("known_actions", episode.known_actions, actions)
 
     def draw(self, first_step: int, count: int) -> Cues:
         """Blocks must be drawn in order. Their size changes nothing."""
@@ -163,5 +164,13 @@ def _check_replay(replay: np.ndarray | None, steps: int, actions: int) -> None:
             f"replay must hold an action for each of {steps} steps, not shape {np.shape(replay)}. "
             "Give the `steps` of its trace as max_steps."
         )
-    for action in (np.min(replay), np.max(replay)):
-        check_range("A replayed action", action.item(), 0, actions - 1, whole=True)
+    _check_actions("replay", replay, actions)
+
+
+def _check_actions(name: str, given: np.ndarray | None, actions: int) -> None:
+    if given is None or not np.size(given):
+        return
+    if np.ndim(given) != 1:
+        raise DialacError(f"{name} must hold one episode's actions, not shape {np.shape(given)}.")
+    for action in (np.min(given), np.max(given)):
+        check_range(f"An action in {name}", action.item(), 0, actions - 1, whole=True)

@@ -139,7 +139,10 @@ def plan_sweep(
         raise DialacError(f"This sweep has {count:,} jobs, and the limit is {MOST_JOBS:,}.")
 
     varied = {name for changes in variants.values() for name in changes}
-    _check_set_once(varied, grid, {"game", "seed"} | common.keys())
+    _check_set_once(varied, grid, ("game", "seed"))
+    # A variant's value stands over a flag's, so a flag is only of no use if they all have one.
+    in_every_variant = varied.intersection(*variants.values())
+    _check_set_once(in_every_variant, grid, common)
     _check_set_once(common, [name for name in ("game", "seed") if _listed(sweep[f"{name}s"])])
     if any(name.split(".")[0] in TRAINING_SECTIONS for name in (*varied, *grid)):
         common["always_train"] = True  # Or the job at the defaults would take a bundled policy.

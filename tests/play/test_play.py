@@ -219,6 +219,15 @@ def test_known_actions_spare_the_network_and_change_nothing_that_is_seen():
     assert_array_equal(again.obs, first.obs)
 
 
+@pytest.mark.parametrize(
+    ("known", "message"), [([0, 2], "An action in known_actions"), ([[0, 1]], "one episode's")]
+)
+def test_known_actions_must_be_the_games(known, message):
+    episode = dx.Episode(max_steps=9, known_actions=np.array(known))
+    with pytest.raises(dx.DialacError, match=message):
+        dx.play_episodes(cartpole_policy(), None, [episode])
+
+
 def test_on_an_accelerator_conditions_share_a_call_and_play_as_they_would_alone(monkeypatch):
     conditions = dx.attacks.fgsm(0.1), dx.attacks.pgd(0.2, steps=2), dx.attacks.fgsm(0.3)
     episodes = [

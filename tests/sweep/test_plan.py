@@ -41,6 +41,15 @@ def test_a_variant_may_have_seeds_of_its_own():
     ]
 
 
+def test_a_flag_holds_for_the_variants_that_lack_that_setting():
+    flags = {"game": "RoadRunner", "policy": "{game}-robust", "conditions.blur.modes": "offline"}
+    jobs = {job.entry.name: job for job in plan_command("study", None, flags, {}).jobs}
+    own, rival = jobs["RoadRunner-seed0"], jobs["RoadRunner-prior-seed1"]
+    assert (own.policy_label, rival.policy_label) == ("RoadRunner-robust", "RoadRunner-prior-1")
+    assert {c.modes for c in own.experiment.conditions if c.name == "blur"} == {("offline",)}
+    assert not rival.experiment.conditions
+
+
 def test_a_swept_training_setting_trains_at_its_default_too():
     overrides = {"game": "BankHeist", "sweep.settings.train.discount": "0.99,0.95"}
     assert [job.policy for job in plan_sweep(default_config(), overrides).jobs] == [""] * 2
@@ -83,6 +92,7 @@ def test_the_shards_hold_every_job_once(count, shards):
         (["--config.sweep.settings=3"], "must hold named settings"),
         (["--config.sweep.variants.a=3"], "must hold settings"),
         (["--config.sweep.settings.train.steps=1,2", "--config.train.steps=3"], "set twice"),
+        (["--config.sweep.variants.a.train.steps=1", "--config.train.steps=3"], "set twice"),
         (["--config.sweep.seeds=" + ",".join(map(str, range(10_001)))], "limit is 10,000"),
         (["--config.policy={game}-robust"], "Unknown policy 'Pong-robust'"),
         (["--config.policy=Seaquest"], "plays Seaquest"),
