@@ -7,7 +7,7 @@ docs/replication.md has its results and its time.
 
 from typing import Any
 
-from dialac_jax.experiments.study import STRENGTHS
+from dialac_jax.experiments.study import SHIFT_STRENGTHS
 from ml_collections import ConfigDict
 
 from dialac_jax.results.records import CLOSED_LOOP
@@ -23,7 +23,7 @@ def get_config() -> ConfigDict:
     config.diagnose.monitor = False
     budgets = {"epsilon": (0.25 / 255, 1 / 255, 4 / 255), "max_steps": 1_000}
     strengths: dict[str, Any] = {"worst_case": budgets | {"aim": "lowest"}, "pgd": budgets}
-    for name, settings in STRENGTHS.items():  # Each shift's default, and its strongest.
+    for name, settings in SHIFT_STRENGTHS.items():  # Each one's default, and its strongest.
         strengths[name] = {setting: values[1:] for setting, values in settings.items()}
     config.conditions = ConfigDict(
         {name: condition(name, (CLOSED_LOOP,), **settings) for name, settings in strengths.items()}

@@ -38,9 +38,11 @@ def get_config() -> ConfigDict:
     )
     for name in ("carlini_wagner", "elastic_net"):
         config.conditions[name].early_stop = False
-    for name in study.ITERATIVE:
+    for name in study.ATTACK_STRENGTHS:
         config.conditions[name].max_steps = None
-    config.evaluate.update(episodes=16, offline_states=config.evaluate.max_steps)
+    config.evaluate.update(
+        episodes=16, offline_episodes=0, offline_states=config.evaluate.max_steps
+    )
     config.diagnose.monitor = True
     config.sweep.seeds = (0, 1, 2)
     prior = {"network": {"head": "plain"}, "train": {"priority_exponent": 0.6}}
