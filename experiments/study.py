@@ -33,12 +33,11 @@ def get_config() -> ConfigDict:
     config.evaluate.update(offline_episodes=16, offline_states=64)
     config.diagnose.monitor = False  # It is ours, not the paper's. docs/monitor.md measures it.
     only_clean = {"conditions": {name: {"modes": ()} for name in config.conditions}}
-    three_seeds = {"games": ("RoadRunner",), "seeds": (0, 1, 2), **only_clean}
+    three_seeds = {"games": ("RoadRunner", "BankHeist"), "seeds": (0, 1, 2), **only_clean}
     config.sweep.variants = {
         "": {},
-        # RoadRunner's main agent was trained for longer than these rivals.
+        # These rivals had equal budgets. A game's main agent may have been trained for longer.
         "duel": {"policy": "{game}-duel-{seed}", **three_seeds},
         "prior": {"policy": "{game}-prior-{seed}", **three_seeds},
-        "one prior": {"policy": "{game}-prior", "games": ("BankHeist",), **only_clean},
     }
     return config

@@ -57,11 +57,13 @@ def test_a_swept_training_setting_trains_at_its_default_too():
 
 def test_the_study_is_a_sweep_of_the_bundled_policies_and_the_papers_trains_its_own():
     jobs = plan_command("study", None, {}, {}).jobs
-    assert len({job.policy for job in jobs}) == len(jobs) == 13
+    assert len({job.policy for job in jobs}) == len(jobs) == 18
     assert {job.policy_label for job in jobs} >= {
         "TimePilot",
         "RoadRunner-prior",
         "RoadRunner-duel-2",
+        "BankHeist-duel",
+        "BankHeist-prior-2",
     }
     paper = plan_command("study", "paper", {}, {}).jobs
     assert [job.policy for job in paper] == [""] * 24
