@@ -14,7 +14,8 @@ from dialac_jax.stages.pipeline import run_stages
 def test_each_experiment_file_resolves_and_its_record_resolves_the_same(name):
     experiment = resolve(load_config(name))
     assert resolve(experiment.config)[:7] == experiment[:7]
-    assert experiment.asks_for_training == (name not in ("default", "study", "audit", "robustness"))
+    takes_bundled = name in ("default", "study", "pilot", "audit", "robustness")
+    assert experiment.asks_for_training != takes_bundled
 
 
 @pytest.mark.parametrize(
